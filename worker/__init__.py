@@ -1,0 +1,1 @@
+"""Installs, starts, watches and stops vLLM servers. Knows nothing of the gateway."""

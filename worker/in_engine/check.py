@@ -1,0 +1,45 @@
+"""Runs in an engine's environment, never in avgate's. Prints what works there as one JSON line."""
+
+import io
+import json
+import wave
+from collections.abc import Callable
+from importlib import import_module
+
+
+def attempt(check: Callable[[], object]) -> str | None:
+    try:
+        check()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}".splitlines()[0]
+    return None
+
+
+def decode_wav() -> None:
+    data = io.BytesIO()
+    with wave.open(data, "wb") as out:
+        out.setparams((1, 2, 16000, 0, "NONE", ""))
+        out.writeframes(bytes(3200))
+    samples, _ = import_module("soundfile").read(io.BytesIO(data.getvalue()))
+    frames = import_module("av").open(io.BytesIO(data.getvalue())).decode(audio=0)
+    if not len(samples) == sum(frame.samples for frame in frames) == 1600:
+        raise ValueError("the decoders lost samples")
+
+
+def main() -> None:
+    torch = import_module("torch")
+    ones = lambda device: torch.ones(8, 8, device=device)  # noqa: E731
+    report = {
+        "torch": torch.__version__,
+        "cuda": torch.version.cuda,
+        # torch.cuda.get_arch_list() is empty without a usable GPU.
+        "archs": (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else [],
+        "cpu_error": attempt(lambda: (ones("cpu") @ ones("cpu")).sum().item()),
+        "cuda_error": attempt(lambda: (ones("cuda") * 2 @ ones("cuda")).sum().item()),
+        "audio_error": attempt(decode_wav),
+    }
+    print(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""What one worker is, and the command that starts it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from worker import flags
+from worker.engines import Engine
+from worker.versions import needs
+
+# One prefill step's tokens, which is also the size of vLLM's encoder cache: no image, sound or
+# video can be larger. It lets a full 16k context be prefilled unsplit.
+BATCH_TOKENS = 16384
+# The rest of the card is for the CUDA contexts of sleeping neighbours and for NVDEC.
+GPU_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """Compared on reload: a worker whose spec is unchanged keeps running."""
+
+    name: str  # "qwen-0"
+    served_name: str
+    model: str
+    engine: Engine
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    gpus: tuple[int, ...] = ()  # as nvidia-smi numbers them; none on a CPU engine
+    share: float = 0  # of each of its GPUs, or of the host if it has none
+    media_dir: Path | None = None
+    on_demand: bool = False
+    idle_timeout_s: float = 600
+    sleeps: bool = False  # gives up its GPU by sleeping, when host memory allows
+    max_memory_bytes: int | None = None
+    start_timeout_s: float = 1800
+    stall_timeout_s: float = 100
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        return self.gpus or (-1,)  # CPU engines share the host as if it were one more card
+
+    @property
+    def flags(self) -> flags.Flags:
+        ours = ["--served-model-name", self.served_name, *needs(self.engine.version).args]
+        ours += ["--max-num-batched-tokens", str(BATCH_TOKENS), "--enable-prompt-tokens-details"]
+        ours += ["--disable-uvicorn-access-log"]
+        # avgate fetches every URL itself. An empty list would allow all hosts.
+        ours += ["--allowed-media-domains", "none.invalid"]
+        if self.media_dir:
+            ours += ["--allowed-local-media-path", str(self.media_dir)]
+        if not self.engine.on_cpu:
+            ours += ["--gpu-memory-utilization", str(self.share), "--max-model-len", "auto"]
+            ours += ["--tensor-parallel-size", str(len(self.gpus))] if len(self.gpus) > 1 else []
+        if self.sleeps:
+            ours += ["--enable-sleep-mode"]
+        return flags.parse(ours, self.args)
+
+    def command(self, model: str, socket: Path) -> list[str]:
+        return [str(self.engine.root / "bin" / "vllm"), "serve", model, *flags.words(self.flags), "--uds", str(socket)]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What is added to our own environment."""
+        ours = {
+            "VLLM_NO_USAGE_STATS": "1",
+            "VLLM_HOST_IP": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "VLLM_USE_RUST_FRONTEND": "0",
+            "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "600",
+            "VLLM_SERVER_DEV_MODE": str(int(self.sleeps)),  # the sleep routes; the socket is private
+            "PYTHONUNBUFFERED": "1",
+            # What avgate hands over is bounded by the context already.
+            "VLLM_MAX_AUDIO_CLIP_FILESIZE_MB": "4096",
+            "VLLM_MAX_AUDIO_DECODE_DURATION_S": "36000",
+            "VLLM_MAX_AUDIO_DECODE_BYTES": str(4 << 30),
+            "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": "0",
+        }
+        if self.engine.on_cpu:
+            ours |= {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+        else:
+            ours |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, self.gpus))}
+        return ours | dict(self.env)

@@ -1,0 +1,309 @@
+"""One task owns a worker and walks it through the state table. Others read it, or say it is wanted."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import psutil
+
+from worker import checkpoint, engines, flags, gpu
+from worker.errors import WorkerError
+from worker.progress import Progress, signature
+from worker.server import Server
+from worker.sharing import Sharing
+from worker.spec import WorkerSpec
+from worker.states import TRANSITIONS, Event, State
+
+log = logging.getLogger("avgate")
+
+_TICK_S = 0.2
+_STOP_GRACE_S = 5
+_MAX_BACKOFF_S = 60
+_FIRST_STARTS = 3  # tries for a model that has never run, when the cause is not known to be permanent
+_STEADY_S = 120  # a worker that served this long has its backoff forgotten
+
+
+class Traffic:
+    """The worker's view of whoever sends it requests."""
+
+    in_flight = 0  # requests that it is serving
+    waiting = 0  # requests that wait for its model
+
+    def changed(self) -> None:
+        """Called after each change of state."""
+
+    async def prove(self) -> None:
+        """Send a real request, with media if the model takes it. Raises WorkerError if it fails."""
+
+    async def ping(self) -> bool:
+        """Send the smallest request that runs the model."""
+        return True
+
+
+class Worker:
+    def __init__(
+        self, spec: WorkerSpec, sharing: Sharing, socket: Path, log_dir: Path, *, turn_s: float, drain_s: float
+    ) -> None:
+        self.spec = spec
+        self.socket = socket
+        self.state = State.STOPPED
+        self.phase = ""
+        self.error: WorkerError | None = None
+        self.restarts = 0
+        self.swaps = 0
+        self.has_served = False
+        self.traffic = Traffic()
+        self.turn_s = turn_s
+        self.drain_s = drain_s
+        self._sharing = sharing
+        self._log_path = log_dir / f"{socket.stem}.log"
+        self._server: Server | None = None
+        self._weight_bytes = 0
+        self._failures = 0
+        self._retry = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._server.group.pid if self._server else None
+
+    def start(self) -> None:
+        # Taking the share now, in the config's order, gives the GPU to the models listed first.
+        if self._wanted():
+            self._enter(Event.WANTED)
+        self._task = asyncio.create_task(self._run())
+
+    def retry(self) -> None:
+        """Give a failed worker another try."""
+        if self.state is State.FAILED:
+            self._retry.set()
+
+    async def close(self) -> None:
+        """The caller has stopped sending requests. Drains those in flight, then stops."""
+        await self._drain()
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        await self._stop(_STOP_GRACE_S)
+        self._sharing.release(self.spec)
+        self.state = State.STOPPED
+
+    async def _run(self) -> None:
+        steps: dict[State, Callable[[], Awaitable[Event]]] = {
+            State.STOPPED: self._wait_until_wanted,
+            State.STARTING: self._start,
+            State.READY: self._watch,
+            State.YIELDING: self._yield,
+            State.ASLEEP: self._wait_until_wanted,
+            State.WAKING: self._wake,
+            State.RECYCLING: self._recycle,
+            State.BACKOFF: self._back_off,
+            State.FAILED: self._wait_for_retry,
+        }
+        while True:
+            try:
+                event = await steps[self.state]()
+            except Exception as error:
+                self.error = error if isinstance(error, WorkerError) else WorkerError(repr(error))
+                log.error("%s: %s", self.spec.name, self.error, exc_info=self.error is not error)
+                await self._stop()
+                event = Event.FAULT
+            self._enter(event)
+
+    def _enter(self, event: Event) -> None:
+        self.state, self.phase = TRANSITIONS[self.state][event], ""
+        if self.state in (State.STOPPED, State.ASLEEP, State.FAILED):
+            self._sharing.release(self.spec)
+        self.has_served |= self.state is State.READY
+        log.info("%s: %s", self.spec.name, self.state)
+        self.traffic.changed()
+
+    def _report(self, phase: str) -> None:
+        if phase != self.phase:
+            self.phase = phase
+            log.info("%s: %s", self.spec.name, phase)
+
+    def _wanted(self) -> bool:
+        """Requests displace other models; an always-on model comes back when there is room."""
+        if self.traffic.waiting or (not self.spec.on_demand and self._sharing.has_room(self.spec)):
+            return self._sharing.claim(self.spec)
+        self._sharing.release(self.spec)
+        return False
+
+    async def _wait_until_wanted(self) -> Event:
+        while not self._wanted():
+            await self._tick()
+        return Event.WANTED
+
+    async def _tick(self) -> None:
+        """Pause, and raise if the server has exited meanwhile."""
+        await asyncio.sleep(_TICK_S)
+        if self._server and self._server.group.exited:
+            raise await self._server.fault()
+
+    async def _start(self) -> Event:
+        spec = self.spec
+        if not spec.engine.installed:
+            self._report("installing the engine")
+            await engines.install(spec.engine)
+        self._report("fetching weights")
+        weights = await checkpoint.fetch(spec.model, flags.text(spec.flags, "--revision"), weights=True)
+        self._weight_bytes = weights.weight_bytes
+        self._report("waiting for its turn")
+        while not self._sharing.claim(spec):
+            await self._tick()
+        async with self._sharing.changing(spec):
+            await self._see_memory_free()
+            server = self._server = await Server.start(spec, weights.folder, self.socket, self._log_path)
+            try:
+                async with asyncio.timeout(spec.start_timeout_s):
+                    while await server.call("GET", "/health", 5) is None:
+                        self._report(server.output.phase)
+                        await self._tick()
+                    await self._prove(server)
+            except TimeoutError:
+                late = f"vLLM was still {self.phase} after {spec.start_timeout_s:g} s (`start_timeout_s`)"
+                raise await server.fault(late) from None
+        return Event.UP
+
+    async def _prove(self, server: Server) -> None:
+        self._report("answering a first request")
+        server.output.forget_errors()
+        try:
+            await self.traffic.prove()
+        except WorkerError as error:
+            await asyncio.sleep(1)  # the engine logs its traceback after the API server answers
+            raise await server.fault(error.cause) from None
+
+    async def _see_memory_free(self) -> None:
+        """The driver frees a dead process's memory some seconds after the process is gone."""
+        for _ in range(60):
+            cards = [card for card in await asyncio.to_thread(gpu.detect) if card.number in self.spec.gpus]
+            short = [card for card in cards if card.free_bytes < self.spec.share * card.total_bytes]
+            if not short:
+                return
+            self._report("waiting for GPU memory to be freed")
+            await asyncio.sleep(0.5)
+        raise WorkerError(
+            f"GPU {short[0].index} has {short[0].free_bytes / 2**30:.1f} GiB free, "
+            f"and this model's share is {self.spec.share * short[0].total_bytes / 2**30:.1f} GiB",
+            "Stop what else uses the GPU (see `nvidia-smi`), or lower `gpu_memory`.",
+        )
+
+    async def _watch(self) -> Event:
+        ready_at = busy_at = time.monotonic()
+        health = asyncio.create_task(self._check_health())
+        try:
+            while not health.done():
+                await self._tick()
+                now = time.monotonic()
+                if self.traffic.in_flight or self.traffic.waiting:
+                    busy_at = now
+                if now - ready_at > _STEADY_S:
+                    self._failures = 0
+                # A model in use keeps the GPU for a whole turn, so that two busy ones do not thrash.
+                had_turn = now - ready_at > self.turn_s or now - busy_at > self.turn_s / 10
+                if had_turn and self._sharing.in_the_way(self.spec):
+                    return Event.UNWANTED
+                if self.spec.on_demand and now - busy_at > self.spec.idle_timeout_s:
+                    return Event.UNWANTED
+        finally:
+            health.cancel()
+        if (complaint := health.result()) is None:
+            return Event.BLOATED
+        assert self._server
+        raise await self._server.fault(complaint)
+
+    async def _check_health(self) -> str | None:
+        """Returns why the engine must be killed, or None if it must be recycled."""
+        server, spec = self._server, self.spec
+        assert server
+        progress = Progress(spec.stall_timeout_s, time.monotonic())
+        period_s = min(5, spec.stall_timeout_s / 20)
+        ping: asyncio.Task[bool] | None = None
+        try:
+            while True:
+                await asyncio.sleep(period_s)
+                metrics = await server.call("GET", "/metrics", period_s)
+                cpu_s = await asyncio.to_thread(server.group.total, lambda p: sum(p.cpu_times()[:2]))
+                now, before = time.monotonic(), progress.moved_at
+                progress.observe(now, None if metrics is None else signature(metrics), cpu_s)
+                if ping and ping.done():
+                    progress.moved_at, ping = now if ping.result() else progress.moved_at, None
+                if progress.moved_at != before and await server.call("GET", "/health", period_s) is not None:
+                    server.output.forget_errors()
+                if progress.frozen(now):
+                    return f"vLLM made no progress for {now - progress.moved_at:.0f} s"
+                if not ping and progress.needs_probe(now):
+                    ping = asyncio.create_task(self.traffic.ping())
+                if spec.max_memory_bytes and await self._memory_bytes() > spec.max_memory_bytes:
+                    self.error = WorkerError(f"vLLM passed its host-memory limit of {spec.max_memory_bytes:,} bytes")
+                    return None
+        finally:
+            if ping:
+                ping.cancel()
+
+    async def _memory_bytes(self) -> float:
+        """Memory of its own: mapped weight files do not count, nor the copy that sleeping leaves."""
+        assert self._server
+        used = await asyncio.to_thread(self._server.group.total, lambda p: (m := p.memory_info()).rss - m.shared)
+        return used - (self._weight_bytes if self.spec.sleeps else 0)
+
+    async def _drain(self) -> None:
+        deadline = time.monotonic() + self.drain_s
+        while self.traffic.in_flight and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+
+    async def _yield(self) -> Event:
+        await self._drain()
+        assert self._server
+        self.swaps += 1
+        async with self._sharing.changing(self.spec):
+            room = psutil.virtual_memory().available > self._weight_bytes * 1.2 + (4 << 30)
+            if self.spec.sleeps and room and await self._server.call("POST", "/sleep?level=1", 300) is not None:
+                return Event.SLEPT
+            await self._stop(_STOP_GRACE_S)
+        return Event.EXITED
+
+    async def _wake(self) -> Event:
+        server = self._server
+        assert server
+        async with self._sharing.changing(self.spec):
+            if await server.call("POST", "/wake_up", 300) is None:
+                raise await server.fault("vLLM did not wake")
+            async with asyncio.timeout(self.spec.stall_timeout_s):
+                await self._prove(server)
+        return Event.UP
+
+    async def _recycle(self) -> Event:
+        await self._drain()
+        async with self._sharing.changing(self.spec):
+            await self._stop(_STOP_GRACE_S)
+        self.restarts += 1
+        return Event.EXITED
+
+    async def _back_off(self) -> Event:
+        self._failures += 1
+        assert self.error
+        # A model that has served is retried for ever, unless the same permanent fault keeps coming.
+        tries = 1 if self.error.permanent and not self.has_served else _FIRST_STARTS
+        if self._failures >= tries and (self.error.permanent or not self.has_served):
+            return Event.HOPELESS
+        await asyncio.sleep(min(_MAX_BACKOFF_S, 2 ** min(self._failures, 10) / 4))
+        self.restarts += 1
+        return Event.WANTED
+
+    async def _wait_for_retry(self) -> Event:
+        await self._retry.wait()
+        self._retry.clear()
+        self._failures = 0
+        return Event.WANTED
+
+    async def _stop(self, grace_s: float = 0) -> None:
+        if self._server:
+            with contextlib.suppress(OSError):
+                await self._server.stop(grace_s)
+            self._server = None
