@@ -1,0 +1,233 @@
+"""Reads a config file or a preset. An error names the line, the key and what is expected."""
+
+import difflib
+import ipaddress
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, SecretStr, ValidationError
+
+from gateway.config import schema
+from gateway.config.schema import Config, Key, Model
+
+PRESETS = Path(__file__).parent.parent / "presets"
+DEFAULT_PRESET = "qwen3-omni"
+
+Where = tuple[str | int, ...]
+
+
+class ConfigError(Exception):
+    pass
+
+
+class _Document:
+    """YAML that remembers each key's line."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[Where, int] = {}
+        try:
+            loader = yaml.SafeLoader(path.read_bytes())
+            root = loader.get_single_node()
+            if root is None:
+                raise ConfigError(f"{path} is empty")
+            self._index(root, ())
+            self.data: Any = loader.construct_document(root)
+        except OSError as error:
+            raise ConfigError(f"Cannot read {path}: {error.strerror}") from None
+        except yaml.MarkedYAMLError as error:
+            # Not str(error): that quotes the line, which may hold a key.
+            line = (error.problem_mark.line if error.problem_mark else 0) + 1
+            hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+            raise ConfigError(f"{path}, line {line}: {error.problem}{hint}") from None
+        except yaml.YAMLError as error:
+            raise ConfigError(f"{path} is not UTF-8 text: {str(error).splitlines()[0]}") from None
+        except (RecursionError, ValueError) as error:
+            raise ConfigError(f"{path} is not usable YAML: {error}") from None
+
+    def _index(self, node: yaml.Node, where: Where) -> None:
+        if len(self._lines) > 100_000:
+            raise ValueError("it has more than 100,000 values")
+        if isinstance(node, yaml.ScalarNode):
+            self._settle(node, where)
+        elif isinstance(node, yaml.SequenceNode):
+            for number, child in enumerate(node.value):
+                self._lines[(*where, number)] = child.start_mark.line + 1
+                self._index(child, (*where, number))
+        else:
+            for key, child in node.value:
+                here = (*where, str(key.value))
+                again = here in self._lines and key.value != "<<"
+                self._lines[here] = key.start_mark.line + 1
+                if again:
+                    raise self.error(here, "this key appears twice")
+                if key.value != "<<":
+                    key.tag = "tag:yaml.org,2002:str"
+                self._index(child, here)
+
+    def _settle(self, node: yaml.ScalarNode, where: Where) -> None:
+        """Expand ${VARIABLE}, and leave the typing to the schema: YAML reads 0123 as 83."""
+
+        def expand(match: re.Match[str]) -> str:
+            if match[1] not in os.environ:
+                raise self.error(where, f"the environment variable {match[1]} is not set")
+            return os.environ[match[1]]
+
+        node.value = re.sub(r"\$\{(\w+)\}", expand, node.value)
+        is_switch = "env" in where[-2:-1] and node.tag.endswith(":bool")
+        if "defaults" not in where and not node.tag.endswith(":null") and not is_switch:
+            node.tag = "tag:yaml.org,2002:str"
+
+    def error(self, where: Where, message: str) -> ConfigError:
+        line = next((self._lines[where[:n]] for n in range(len(where), 0, -1) if where[:n] in self._lines), 1)
+        return ConfigError(f"{self.path}, line {line}: {'.'.join(map(str, where)) or 'the file'}: {message}")
+
+
+def preset_path(name: str) -> Path:
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+    if name not in presets:
+        raise ConfigError(f"There is no preset {name!r}. Choose from {', '.join(presets)}.")
+    return presets[name]
+
+
+def _preset_models() -> Iterator[tuple[str, dict[str, Any]]]:
+    for path in sorted(PRESETS.glob("*.yaml")):
+        yield path.stem, next(iter(_Document(path).data["models"].values()))
+
+
+def _with_preset(model: Model) -> Model:
+    """A model that names a preset, or is the checkpoint of one, starts from that preset's options."""
+    if model.urls:
+        return model
+    for name, settings in _preset_models():
+        same_checkpoint = (
+            model.preset is None and name != "cpu" and settings["model"].lower() == model.model.lower()
+        )
+        if name == model.preset or same_checkpoint:
+            base = Model.model_validate(settings)
+            if model.args[: len(base.args)] == base.args:
+                return model
+            inherited = {
+                field: getattr(base, field)
+                for field in ("engine", "by_gpu", "min_gpu_bytes", "max_frames")
+                if field not in model.model_fields_set
+            }
+            return model.model_copy(
+                update=inherited | {"args": base.args + model.args, "env": base.env | model.env}
+            )
+    return model
+
+
+def _explain(error: Any) -> tuple[Where, str]:
+    where = tuple(error["loc"])
+    if error["type"] == "extra_forbidden":
+        sections = (
+            kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, BaseModel)
+        )
+        known = {field for section in sections for field in section.model_fields}
+        if where[-1] in known:
+            return where, "this key does not belong here; check its indentation"
+        near = difflib.get_close_matches(str(where[-1]).lower(), known, 1)
+        return where, "unknown key" + (f"; did you mean `{near[0]}`?" if near else "")
+    if error["type"] in ("model_type", "dict_type"):
+        return where, "expected `key: value` lines here"
+    return where, error["msg"].removeprefix("Value error, ")
+
+
+def _broken_references(config: Config) -> Iterator[tuple[Where, str]]:
+    names: set[str] = set()
+    for name, model in config.models.items():
+        for each in (name, *(alias.name for alias in model.aliases)):
+            if each in names:
+                yield ("models", name, "aliases"), f"the name {each!r} is used twice"
+            names.add(each)
+    for name, model in config.models.items():
+        if model.ears and (model.ears not in config.models or model.ears == name):
+            yield ("models", name, "ears"), f"{model.ears!r} is not another of the models"
+        if model.preset and not (PRESETS / f"{model.preset}.yaml").exists():
+            yield ("models", name, "preset"), f"there is no preset {model.preset!r}"
+        for number, alias in enumerate(model.aliases):
+            for fallback in set(alias.fallbacks) - set(config.models):
+                yield (
+                    ("models", name, "aliases", number, "fallbacks"),
+                    f"{fallback!r} is not one of the models",
+                )
+    for number, key in enumerate(config.keys):
+        for unknown in set(key.models or ()) - names:
+            yield ("keys", number, "models"), f"{unknown!r} is not one of the models or aliases"
+        if key.key in [other.key for other in config.keys[:number]]:
+            yield ("keys", number), "this key is listed twice"
+
+
+def _outside_keys(config: Config) -> tuple[Key, ...]:
+    """From AVGATE_API_KEYS, separated by commas, and from `keys_file`, one a line."""
+    secrets = os.environ.get("AVGATE_API_KEYS", "").split(",")
+    try:
+        if config.keys_file:
+            secrets += config.keys_file.read_text("utf-8-sig").splitlines()
+        stripped = (secret.strip() for secret in secrets)
+        keys = tuple(
+            Key(key=SecretStr(secret)) for secret in stripped if secret and not secret.startswith("#")
+        )
+    except OSError as error:
+        raise ConfigError(f"Cannot read keys_file {config.keys_file}: {error.strerror}") from None
+    except ValueError:
+        raise ConfigError(
+            "A key in keys_file or AVGATE_API_KEYS is not printable ASCII without spaces."
+        ) from None
+    if config.keys_file and not keys and not config.keys:
+        raise ConfigError(f"keys_file {config.keys_file} holds no key.")
+    return keys
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def load(
+    path: Path | None = None,
+    *,
+    preset: str | None = None,
+    model: str | None = None,
+    listen: str | None = None,
+) -> Config:
+    """`model` alone is served under its own name; with `preset` it replaces that preset's checkpoint."""
+    if path and (preset or model):
+        raise ConfigError(
+            "Give either --config, or a model or preset. In a config, use `preset:` on a model."
+        )
+    document = _Document(path or preset_path(preset or DEFAULT_PRESET))
+    data = document.data
+    if model and preset:
+        next(iter(data["models"].values()))["model"] = model
+    elif model:
+        data = {"models": {model: {"model": model}}}
+    try:
+        config = Config.model_validate(data, context={"folder": path and path.absolute().parent})
+    except ValidationError as error:
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise document.error(*_explain(problems[0])) from None
+    for problem in _broken_references(config):
+        raise document.error(*problem)
+    try:
+        listen = Config._address(listen) if listen else config.listen
+    except ValueError as error:
+        raise ConfigError(f"--listen: {error}") from None
+
+    models = {name: _with_preset(each) for name, each in config.models.items()}
+    config = config.model_copy(
+        update={"listen": listen, "models": models, "keys": config.keys + _outside_keys(config)}
+    )
+    if not (config.keys or config.allow_anonymous or is_loopback(config.address[0])):
+        raise ConfigError(
+            f"Listening on {config.listen} would let anyone who reaches it use the models. "
+            "Set `keys` or AVGATE_API_KEYS, or waive them with `allow_anonymous: true`."
+        )
+    return config

@@ -1,0 +1,248 @@
+"""Every key of the config file. docs/configuration.md describes them."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from gateway.families import FAMILIES
+from worker import flags
+
+GiB = 1 << 30
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    base: Path = (info.context or {}).get("folder") or Path.cwd()
+    return Path(os.path.normpath(base / path.expanduser()))
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _words(value: object) -> object:
+    """Options as they are typed in a shell: one string, or list items such as "--dtype float32"."""
+    if isinstance(value, str):
+        value = shlex.split(value.replace("\\\n", " "))
+    if not isinstance(value, list | tuple):
+        return value
+    words: list[str] = []
+    for item in value:
+        if isinstance(item, dict | list) or item is None:
+            raise ValueError("each option must be text; put JSON in single quotes")
+        if isinstance(item, str) and (pair := re.fullmatch(r"(--?[\w.-]+)\s+(.+)", item.strip(), re.S)):
+            words += [pair[1], *([pair[2]] if pair[2][0] in "{[" else shlex.split(pair[2]))]
+        else:
+            words.append(str(item).lower() if isinstance(item, bool) else str(item))
+    if "--uds" in flags.parse(words):
+        raise ValueError("avgate chooses the socket itself; remove --uds")
+    return words
+
+
+def _url(value: str) -> str:
+    parts = urlsplit(value if "://" in value else f"http://{value}")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.port == 0:
+        raise ValueError("expected a URL such as http://gpu-2:8000; a key goes in `api_key`")
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
+
+
+def _token(secret: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]+", secret.get_secret_value()):
+        raise ValueError("a key is printable ASCII without spaces")
+    return secret
+
+
+Location = Annotated[Path, AfterValidator(_beside_config)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Args = Annotated[tuple[str, ...], BeforeValidator(_words)]
+Env = dict[str, Annotated[str, BeforeValidator(lambda v: str(int(v)) if isinstance(v, bool) else v)]]
+Secret = Annotated[SecretStr, AfterValidator(_token)]
+Size = Annotated[ByteSize, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        str_strip_whitespace=True,
+        allow_inf_nan=False,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class Key(Section):
+    key: Secret
+    name: str | None = None  # owns the files; without it, the key itself does
+    models: Names | None = None
+    requests_per_minute: PositiveFloat | None = None
+    concurrency: PositiveInt | None = None
+    quota_bytes: Size | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | Key) else {"key": data}
+
+
+class Alias(Section):
+    name: str
+    defaults: dict[str, Any] = {}
+    fallbacks: Names = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | Alias) else {"name": data}
+
+
+class Overrides(Section):
+    args: Args = ()
+    env: Env = {}
+
+
+class Model(Section):
+    model: str = Field(min_length=1)
+    preset: str | None = None
+    aliases: Annotated[tuple[Alias, ...], BeforeValidator(_listed)] = ()
+    family: str | None = None
+    ears: str | None = None
+    windows: bool = False
+    max_frames: PositiveInt | None = None
+    encoder_tokens: PositiveInt | None = None
+    max_concurrent: PositiveInt | None = None
+    max_queue: int = Field(1024, ge=0)
+    wait_s: PositiveFloat | None = None
+
+    urls: Annotated[tuple[Annotated[str, AfterValidator(_url)], ...], BeforeValidator(_listed)] = ()
+    api_key: Secret | None = None
+
+    engine: str | None = None
+    args: Args = ()
+    env: Env = {}
+    by_gpu: dict[str, Overrides] = {}
+    replicas: PositiveInt = 1
+    gpus: Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(_listed)] = ()
+    tensor_parallel: PositiveInt | None = None
+    gpu_memory: float | None = Field(None, gt=0, le=1)
+    min_gpu_bytes: Size | None = None
+    on_demand: bool = False
+    idle_timeout_s: PositiveFloat = 600
+    max_host_memory_bytes: Size | None = None
+    start_timeout_s: PositiveFloat = 1800
+    stall_timeout_s: PositiveFloat | None = None
+
+    @field_validator("model", "engine")
+    @classmethod
+    def _folder_or_name(cls, value: str, info: ValidationInfo) -> str:
+        folder = _beside_config(Path(value), info)
+        return str(folder) if value.startswith((".", "~", "/")) or folder.is_dir() else value
+
+    @field_validator("family")
+    @classmethod
+    def _known_family(cls, value: str) -> str:
+        if value not in FAMILIES:
+            raise ValueError(f"expected one of {', '.join(FAMILIES)}")
+        return value
+
+    @model_validator(mode="after")
+    def _run_or_routed(self) -> Self:
+        launching = {
+            "engine",
+            "args",
+            "env",
+            "replicas",
+            "gpus",
+            "tensor_parallel",
+            "gpu_memory",
+            "on_demand",
+        }
+        if self.urls and (
+            stray := sorted(name for name in launching & self.model_fields_set if getattr(self, name))
+        ):
+            raise ValueError(
+                f"`{stray[0]}` has no effect with `urls`, because avgate does not start those servers"
+            )
+        return self
+
+
+class Media(Section):
+    local_folders: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = ()
+    private_hosts: Names = ()
+    max_parts: PositiveInt = 1024
+    max_inline_bytes: Size = ByteSize(512 << 20)
+    max_url_bytes: Size = ByteSize(2 * GiB)
+    url_timeout_s: PositiveFloat = 300
+    max_duration_s: PositiveFloat = 36000
+    max_image_pixels: PositiveInt = 210_000_000
+    max_video_pixels: PositiveInt = 8192 * 4352
+    in_flight_bytes: Size = ByteSize(4 * GiB)
+    cache_bytes: Size = ByteSize(10 * GiB)
+    decoders: PositiveInt | None = None
+    decoder_memory_bytes: Size = ByteSize(4 * GiB)
+    decode_timeout_s: PositiveFloat = 300
+
+
+class Files(Section):
+    max_file_bytes: Size = ByteSize(16 * GiB)
+    quota_bytes: Size = ByteSize(100 * GiB)
+    max_files: PositiveInt = 10_000
+
+
+def default_data_dir() -> Path:
+    home = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
+    return Path(os.environ.get("AVGATE_DATA_DIR") or home / "avgate").expanduser().absolute()
+
+
+class Config(Section):
+    models: dict[str, Model] = Field(min_length=1)
+    listen: str = "127.0.0.1:8000"
+    data_dir: Location = Field(default_factory=default_data_dir)
+    cache_dir: Location | None = None
+    keys: Annotated[tuple[Key, ...], BeforeValidator(_listed)] = ()
+    keys_file: Location | None = None
+    allow_anonymous: bool = False
+    allowed_hosts: Names = ()
+    cors_origins: Names = ()
+    public_metrics: bool = False
+    log_format: Literal["text", "json"] = "text"
+    drain_s: float = Field(30, ge=0)
+    swap_turn_s: float = Field(60, ge=0)
+    media: Media = Media()
+    files: Files = Files()
+
+    @field_validator("listen")
+    @classmethod
+    def _address(cls, value: str) -> str:
+        match = re.fullmatch(r"(?:http://)?(?:(\[[\da-fA-F:.]+\]|[\w.-]+):)?(\d{1,5})/?", value)
+        if not match or int(match[2]) > 65535:
+            raise ValueError("expected HOST:PORT, such as 127.0.0.1:8000")
+        return f"{match[1] or '127.0.0.1'}:{match[2]}"
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]"), int(port)

@@ -1,0 +1,1 @@
+"""Turns any file into what a model takes: load, probe, plan, decode, cache."""

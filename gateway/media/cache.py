@@ -1,0 +1,143 @@
+"""Prepared media on disk: a folder for each content and recipe, bounded in size."""
+
+import asyncio
+import contextlib
+import fcntl
+import itertools
+import os
+import shutil
+import uuid
+from collections import Counter, OrderedDict
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from gateway import metrics
+from gateway.errors import ApiError, no_space
+from gateway.media.flights import Flights
+
+_BLOCK = 4096
+
+
+def _size(folder: Path) -> int:
+    return _BLOCK + sum(file.stat().st_size + _BLOCK for file in folder.iterdir())
+
+
+class Cache:
+    """Entries appear whole, by a rename, and are never removed while a request holds them."""
+
+    def __init__(self, parent: Path, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Gateways that share a folder each lock a slot of their own, so none evicts another's files.
+        for slot in itertools.count():
+            self._lock = os.open(parent / f"{slot}.lock", os.O_CREAT | os.O_RDWR, 0o600)
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            os.close(self._lock)
+        self.root = (parent / str(slot)).resolve() / "prepared"
+        self._scratch = self.root.with_name("scratch")
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        found = sorted(filter(Path.is_dir, self.root.iterdir()), key=lambda folder: folder.stat().st_mtime)
+        self._sizes = OrderedDict((folder.name, _size(folder)) for folder in found)
+        self.used_bytes = sum(self._sizes.values())
+        self._holds: Counter[str] = Counter()
+        self._doomed: set[str] = set()
+        self._flights = Flights[None]()
+
+    def close(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        os.close(self._lock)
+
+    def scratch(self) -> Path:
+        """A new path for something temporary. The caller discards it."""
+        self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self._scratch / uuid.uuid4().hex
+
+    @staticmethod
+    def discard(path: Path) -> None:
+        """In the background, because unlinking a large file takes tens of milliseconds."""
+        remove = (
+            (lambda: shutil.rmtree(path, ignore_errors=True))
+            if path.is_dir()
+            else (lambda: path.unlink(True))
+        )
+        asyncio.get_running_loop().run_in_executor(None, remove)
+
+    async def get(
+        self, name: str, make: Callable[[Path], Awaitable[object]], held: contextlib.ExitStack
+    ) -> Path:
+        """The entry's folder, which stays until `held` closes. `make` fills it if need be."""
+        self._holds[name] += 1
+        held.callback(self._let_go, name)
+        if name in self._sizes and (self.root / name).is_dir():
+            self._sizes.move_to_end(name)
+            metrics.CACHE.labels("hit").inc()
+        else:
+            metrics.CACHE.labels("miss").inc()
+            await self._flights.join(name, lambda: self._fill(name, make))
+        return self.root / name
+
+    async def _fill(self, name: str, make: Callable[[Path], Awaitable[object]]) -> None:
+        try:
+            await self._make(name, make)
+        except ApiError as error:
+            if error.code != "disk_full" or not await self.make_room():
+                raise
+            await self._make(name, make)
+
+    async def _make(self, name: str, make: Callable[[Path], Awaitable[object]]) -> None:
+        folder = None
+        try:
+            folder = self.scratch()
+            folder.mkdir()
+            await make(folder)
+            self.root.mkdir(mode=0o700, exist_ok=True)
+            size = _size(folder)
+            folder.rename(self.root / name)
+        except OSError as error:
+            raise no_space(error) from None
+        finally:
+            if folder and folder.exists():
+                self.discard(folder)
+        self.used_bytes += size - self._sizes.get(name, 0)
+        self._sizes[name] = size
+        self._evict()
+
+    async def make_room(self) -> bool:
+        """The disk is full: drop all that is not in use. Returns whether there was any."""
+        folders = [self._detach(name) for name in list(self._sizes) if name not in self._holds]
+        for folder in folders:
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        return bool(folders)
+
+    def forget(self, prefix: str) -> None:
+        """Remove what was made from one content, as soon as it is not in use."""
+        self._doomed.update(name for name in (*self._sizes, *self._holds) if name.startswith(prefix))
+        self._evict()
+
+    def _let_go(self, name: str) -> None:
+        self._holds[name] -= 1
+        if not self._holds[name]:
+            del self._holds[name]
+            self._evict()
+
+    def _evict(self) -> None:
+        for name in [name for name in self._doomed if name not in self._holds]:
+            self._doomed.remove(name)
+            if name in self._sizes:
+                self.discard(self._detach(name))
+        while self.used_bytes > self.max_bytes:
+            if (oldest := next((name for name in self._sizes if name not in self._holds), None)) is None:
+                return
+            self.discard(self._detach(oldest))
+
+    def _detach(self, name: str) -> Path:
+        """Renamed first, so that the entry can be made again while it is still being deleted."""
+        self.used_bytes -= self._sizes.pop(name)
+        try:
+            return (self.root / name).rename(self.scratch())
+        except OSError:
+            shutil.rmtree(self.root / name, ignore_errors=True)
+            return self._scratch / name

@@ -1,0 +1,1 @@
+"""Runs in the decoder child processes only. The gateway itself never opens a media file."""

@@ -1,0 +1,149 @@
+"""Follows a recipe, and writes the files that vLLM will read."""
+
+import contextlib
+import io
+import shutil
+import wave
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import msgspec
+import numpy as np
+from PIL import Image
+
+from gateway.families import SAMPLE_RATE
+from gateway.media.decoder import pauses, pictures, sound, stills
+from gateway.media.decoder.render import jpeg
+from gateway.media.messages import (
+    CLIP_FILE,
+    IMAGE_FILE,
+    MADE_FILE,
+    Made,
+    PrepareJob,
+    Recipe,
+    ThumbnailJob,
+    frame_file,
+    sound_file,
+)
+
+_THUMBNAIL_SIDE = 256
+
+
+def prepare(job: PrepareJob) -> Made:
+    recipe, folder = job.recipe, Path(job.folder)
+    notes: list[str] = []
+    shots: list[pictures.Shot] = []
+    speech: list[tuple[float, float]] = []
+    if recipe.form == "speech":
+        speech = _write_speech(job, notes)
+    elif recipe.form == "original":
+        shutil.copyfile(job.paths[0], folder / IMAGE_FILE)
+    elif recipe.form in ("jpeg", "png"):
+        (folder / IMAGE_FILE).write_bytes(stills.encode(job.paths[0], recipe))
+    else:
+        with ThreadPoolExecutor(1) as beside:
+            hearing = beside.submit(_hear, job, notes)
+            shots = _take(job, notes) if recipe.sampling else []
+            samples = hearing.result()
+        if recipe.form == "clip":
+            write_clip(folder / CLIP_FILE, recipe, [shot.jpeg for shot in shots], samples)
+        elif recipe.form == "frames":
+            for number, shot in enumerate(shots):
+                (folder / frame_file(number)).write_bytes(shot.jpeg)
+    made = Made(tuple(round(shot.time_s, 4) for shot in shots), tuple(speech), tuple(notes))
+    (folder / MADE_FILE).write_bytes(msgspec.json.encode(made))
+    return made
+
+
+def _take(job: PrepareJob, notes: list[str]) -> list[pictures.Shot]:
+    if job.probe.tracks:
+        return pictures.take(job.paths[0], job.probe.tracks, job.recipe, job.threads, notes)
+    if job.probe.listed_frames:
+        return stills.take_listed(job.paths, job.recipe)
+    return stills.take_animated(job.paths[0], job.recipe)
+
+
+def _hear(job: PrepareJob, notes: list[str]) -> sound.Samples | None:
+    """Returns the sound if it goes inside the clip; otherwise writes its pieces."""
+    recipe = job.recipe
+    if not recipe.sound:
+        return None
+    assert job.probe.tracks
+    blocks = sound.blocks(
+        job.paths[0], job.probe.tracks, recipe.start_s, recipe.sound_end_s, sum(recipe.sound), notes
+    )
+    if recipe.interleaved:
+        return np.concatenate(list(blocks))
+    _write_pieces(Path(job.folder), recipe.sound, blocks)
+    return None
+
+
+@contextlib.contextmanager
+def _wav(path: Path) -> Iterator[Callable[[sound.Samples], None]]:
+    with wave.open(str(path), "wb") as out:
+        out.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        yield lambda samples: out.writeframesraw(np.rint(samples * 32767).astype("<i2").tobytes())
+
+
+def _write_speech(job: PrepareJob, notes: list[str]) -> list[tuple[float, float]]:
+    recipe, times = job.recipe, list[tuple[float, float]]()
+    assert job.probe.tracks
+    total = round((recipe.sound_end_s - recipe.start_s) * SAMPLE_RATE)
+    blocks = sound.blocks(job.paths[0], job.probe.tracks, recipe.start_s, recipe.sound_end_s, total, notes)
+    for at, samples in pauses.pieces(blocks, recipe.sound[0]):
+        with _wav(Path(job.folder) / sound_file(len(times))) as write:
+            write(samples)
+        times.append((recipe.start_s + at / SAMPLE_RATE, recipe.start_s + (at + len(samples)) / SAMPLE_RATE))
+    return times
+
+
+def _write_pieces(folder: Path, lengths: tuple[int, ...], blocks: Iterator[sound.Samples]) -> None:
+    rest = np.zeros(0, np.float32)
+    for number, left in enumerate(lengths):
+        with _wav(folder / sound_file(number)) as write:
+            while left:
+                block = rest if rest.size else next(blocks)
+                write(block[:left])
+                rest, left = block[left:], max(0, left - block.size)
+    next(blocks, None)  # to its end, where it reports damage
+
+
+def write_clip(path: Path, recipe: Recipe, frames: list[bytes], samples: sound.Samples | None) -> None:
+    """Motion JPEG at the sampling rate, so that a frame's index gives its time.
+
+    The samples are floats because vLLM's PyAV loader does not scale integers: 16-bit sound would
+    reach the model 32768 times too loud.
+    """
+    assert recipe.sampling
+    rate = Fraction(recipe.sampling.fps).limit_denominator(100_000)
+    with av.open(str(path), "w", format="mov", options={"video_track_timescale": str(rate.numerator)}) as out:
+        video = out.add_mux_stream("mjpeg", rate=rate, width=recipe.width, height=recipe.height)
+        audio = None if samples is None else out.add_stream("pcm_f32le", rate=SAMPLE_RATE, layout="mono")
+        for number, data in enumerate(frames):
+            packet = av.Packet(data)
+            packet.stream, packet.time_base, packet.is_keyframe = video, 1 / rate, True
+            packet.pts, packet.dts, packet.duration = number, number, 1
+            out.mux(packet)
+        if audio and samples is not None:
+            frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+            frame.sample_rate, frame.pts = SAMPLE_RATE, 0
+            out.mux(audio.encode(frame) + audio.encode(None))
+
+
+def thumbnails(job: ThumbnailJob) -> list[bytes]:
+    """Made from the prepared files, so they show what the model gets."""
+    folder, recipe = Path(job.folder), job.recipe
+    if recipe.form == "clip":
+        with av.open(str(folder / CLIP_FILE)) as clip:
+            return [_thumbnail(bytes(packet)) for packet in clip.demux(video=0) if packet.size]
+    names = [frame_file(i) for i in range(recipe.sampling.count)] if recipe.sampling else [IMAGE_FILE]
+    return [_thumbnail((folder / name).read_bytes()) for name in names]
+
+
+def _thumbnail(data: bytes) -> bytes:
+    image = Image.open(io.BytesIO(data))
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    return jpeg(image.convert("RGB"), quality=75)

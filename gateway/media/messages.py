@@ -1,0 +1,119 @@
+"""What is known of a file, what to make of it, and the jobs that carry both to a decoder."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal["image", "video", "audio"]
+
+
+class VideoTrack(Struct, frozen=True):
+    index: int
+    pixel_aspect: float
+    turn: tuple[bool, bool, bool]  # transpose, then flip left-right, then flip top-bottom
+    colour: tuple[int, int, int, int]  # FFmpeg's matrix, range, transfer and primaries
+    keyframes: int
+    longest_gop_s: float
+    lead_s: float  # how long before its keyframe an open GOP begins to show frames
+    separable: bool  # each group of pictures can be decoded by itself, and chosen by its packets' times
+
+
+class Tracks(Struct, frozen=True):
+    origin_s: float  # the timestamp that counts as 0
+    seekable: bool
+    video: VideoTrack | None
+    audio_index: int | None
+
+
+class Probe(Struct, frozen=True):
+    kind: Kind
+    width: int = 0  # as displayed: upright, with square pixels
+    height: int = 0
+    picture_s: float = 0
+    sound_s: float = 0
+    intact_mime: str | None = None  # set for an image that vLLM reads correctly as it is
+    lossy: bool = False
+    listed_frames: int = 0  # set for a video that was sent as a list of images
+    tracks: Tracks | None = None  # set for what FFmpeg reads
+    notes: tuple[str, ...] = ()
+
+
+class Sampling(Struct, frozen=True):
+    count: int
+    fps: float
+    end_s: float
+    list_fps: float = 0  # the rate at which a list of images plays
+
+
+class Recipe(Struct, frozen=True):
+    """Together with the content, this decides every byte that is made."""
+
+    form: Literal["original", "jpeg", "png", "clip", "frames", "sound", "speech"]
+    width: int = 0
+    height: int = 0
+    start_s: float = 0
+    sampling: Sampling | None = None
+    sound: tuple[int, ...] = ()  # samples in each piece; for "speech", the most in any one
+    sound_end_s: float = 0  # silence fills the pieces from here on
+    interleaved: bool = False  # the sound goes inside the clip
+
+
+IMAGE_FILE = "image"
+CLIP_FILE = "clip.mov"
+MADE_FILE = "made.json"
+
+
+def frame_file(number: int) -> str:
+    return f"frame-{number}.jpg"
+
+
+def sound_file(number: int) -> str:
+    return f"sound-{number}.wav"
+
+
+class Made(Struct, frozen=True):
+    frame_times_s: tuple[float, ...] = ()  # of the source frames that were taken
+    speech_times_s: tuple[tuple[float, float], ...] = ()  # where each piece of speech starts and ends
+    notes: tuple[str, ...] = ()  # damage that decoding found
+
+
+class Limits(Struct, frozen=True):
+    max_duration_s: float
+    max_image_pixels: int
+    max_video_pixels: int
+
+
+class ProbeJob(Struct, tag=True):
+    paths: list[str]
+    is_list: bool
+    limits: Limits
+
+
+class PrepareJob(Struct, tag=True):
+    paths: list[str]
+    probe: Probe
+    recipe: Recipe
+    folder: str
+    threads: int
+
+
+class ThumbnailJob(Struct, tag=True):
+    folder: str
+    recipe: Recipe
+
+
+class SampleJob(Struct, tag=True):
+    width: int
+    height: int
+    colour: str = "gray"
+    seconds: int = 0  # 0 makes an image
+    tone_hz: float | None = None  # None leaves the sound track out, and 0 makes it silent
+
+
+Job = ProbeJob | PrepareJob | ThumbnailJob | SampleJob
+
+
+class Failure(Struct, frozen=True):
+    status: int
+    code: str
+    message: str

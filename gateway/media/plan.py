@@ -1,0 +1,350 @@
+"""From probes, a model's profile and the room in its context to times, sizes and layout. Pure.
+
+Sound is never cut, so it is counted first. Pictures share the rest: all get the same allowance,
+the largest on a fixed ladder at which the request fits. A video spends its allowance on 2 frames a
+second while they keep a useful size, and then takes fewer. The ladders keep a file's plan, and so
+every cache, unchanged while a conversation grows.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gateway.errors import ApiError, invalid
+from gateway.families import HOP, SAMPLE_RATE, Profile
+from gateway.media import geometry
+from gateway.media.messages import Probe, Recipe, Sampling
+from gateway.parts import Options
+
+_RATES: tuple[float, ...] = tuple(2 / (step * 2**octave) for octave in range(17) for step in (1, 1.25, 1.5))
+_ALLOWANCES = tuple(int(2 ** (step / 4)) for step in range(80, 15, -1))
+_USEFUL_CELLS = 128  # below this, a video gives up frames rather than size
+_LEAST_CELLS = 32  # for when it cannot: the rate was stated, or two frames are left
+_LOW_DETAIL_PIXELS = 512 * 512  # OpenAI's `detail: low`
+_LIST_FPS = 2.0
+_MIN_SOUND_S = 0.2
+LABELLED_FRAME_PIXELS = 512 * 512
+# Upper bounds on the text around media: markers, and a time written out.
+_MARKER_TOKENS = 4
+_LABEL_TOKENS = 20
+_EXCERPT_TOKENS = 80
+
+
+@dataclass(frozen=True)
+class Wanted:
+    param: str
+    probe: Probe
+    options: Options
+
+
+@dataclass(frozen=True)
+class Room:
+    tokens: int  # for all of the request's media
+    item_tokens: int  # for one item: vLLM's encoder cache
+    interleaving: Literal["never", "alone", "freely"] = "never"
+    max_sound_s: int | None = None  # for one item
+    max_images: int = 999
+    image_tokens: int = 0  # the measured cost of an image, for a profile without cells
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe | None  # None if the model perceives nothing of the part
+    picture_tokens: int = 0
+    sound_tokens: int = 0
+    text_tokens: int = 0  # an upper bound
+    unheard: bool = False  # it has sound, and the model has no ears
+    notes: tuple[str, ...] = ()
+
+    @property
+    def tokens(self) -> int:
+        return self.picture_tokens + self.sound_tokens + self.text_tokens
+
+
+class DoesNotFit(ApiError):
+    def __init__(self, param: str, needed: int, fits_s: float, advice: str) -> None:
+        super().__init__(400, advice, code="context_length_exceeded", param=param)
+        self.needed = needed
+        self.fits_s = fits_s  # how much of the recording would; 0 if its length is not the cause
+
+
+def too_long(sound_s: float, fits_s: float) -> str:
+    return (
+        f"The sound lasts {sound_s:.0f} s and is never cut; about {fits_s:.0f} s fit. "
+        'Send a span with `start` and `end`, or set `"windows": true` to have it asked piece by piece.'
+    )
+
+
+def span(part: Wanted) -> tuple[float, float, float]:
+    """Where the part starts, where its picture ends, and where its sound ends."""
+    probe, options = part.probe, part.options
+    picture_s = probe.listed_frames / (options.fps or _LIST_FPS) or probe.picture_s
+    length_s = max(picture_s, probe.sound_s)
+    if probe.kind != "image" and options.start_s and options.start_s >= length_s:
+        raise invalid(
+            f"`start` is {options.start_s:g} s, but the recording lasts {length_s:.2f} s.", part.param
+        )
+    end_s = options.end_s or math.inf
+    sound_s = probe.sound_s if options.audio or probe.kind == "audio" else 0
+    return options.start_s, min(end_s, picture_s), min(end_s, sound_s)
+
+
+def plan(parts: Sequence[Wanted], profile: Profile, room: Room) -> list[Plan]:
+    planner = _Planner(parts, profile, room)
+    for allowance in _ALLOWANCES:
+        if allowance > 1.2 * min(room.tokens, room.item_tokens) and allowance != _ALLOWANCES[-1]:
+            continue
+        plans = planner.at(allowance)
+        if sum(each.tokens for each in plans) <= room.tokens and all(map(planner.fits_encoder, plans)):
+            return plans
+    raise planner.refusal(plans)
+
+
+class _Planner:
+    def __init__(self, parts: Sequence[Wanted], profile: Profile, room: Room) -> None:
+        self.parts, self.profile, self.room = parts, profile, room
+        self.videos = [part for part in parts if part.probe.kind == "video" and profile.clock]
+        self.interleaved = self._can_interleave()
+        stated = {part.options.fps: part.param for part in self.videos if part.options.fps}
+        if profile.clock == "rate" and len(stated) > 1:
+            raise invalid(
+                "This model takes one frame rate for all videos in a request. State the same `fps` on each.",
+                list(stated.values())[1],
+            )
+        self.stated_rate = next(iter(stated), None) if profile.clock == "rate" else None
+
+    def _can_interleave(self) -> bool:
+        """vLLM interleaves every video of a request or none, and no other sound may stand beside them."""
+        if self.profile.clock != "rate" or self.room.interleaving == "never" or not self.videos:
+            return False
+        if self.room.interleaving == "alone" and len(self.parts) > 1:
+            return False
+        for part in self.parts:
+            if part.probe.kind == "audio":
+                return False
+            if part.probe.kind == "video":
+                start_s, picture_end_s, sound_end_s = span(part)
+                longest_s = max(picture_end_s, sound_end_s) - start_s
+                if sound_end_s <= start_s or longest_s + _MIN_SOUND_S > self._piece_s(spare_tokens=1024):
+                    return False
+        return True
+
+    def _piece_s(self, spare_tokens: int = 0) -> float:
+        """The longest sound that can be one item."""
+        by_encoder = (self.room.item_tokens - spare_tokens) // self.profile.sound_tokens(SAMPLE_RATE)
+        return max(
+            1, min(by_encoder, self.profile.max_sound_s or math.inf, self.room.max_sound_s or math.inf)
+        )
+
+    def at(self, allowance: int) -> list[Plan]:
+        rates = {id(part): self._rate(part, allowance) for part in self.videos}
+        if self.profile.clock == "rate" and rates:
+            rates = dict.fromkeys(rates, self.stated_rate or min(rates.values()))
+        plans = []
+        for part in self.parts:
+            if id(part) in rates:
+                plans.append(self._video(part, rates[id(part)], allowance))
+            elif part.probe.kind == "image":
+                plans.append(self._image(part, allowance))
+            else:
+                plans.append(self._sound_alone(part))
+        return plans
+
+    def fits_encoder(self, plan: Plan) -> bool:
+        if not plan.recipe or plan.recipe.form == "frames":
+            return True
+        together = plan.picture_tokens + (plan.sound_tokens if plan.recipe.interleaved else 0)
+        return together <= min(
+            self.room.item_tokens, self._clip_tokens() if plan.recipe.sampling else math.inf
+        )
+
+    def _clip_tokens(self) -> float:
+        profile = self.profile
+        return (
+            profile.clip_pixels // (2 * profile.cell**2) if profile.clip_pixels and profile.cell else math.inf
+        )
+
+    def _image(self, part: Wanted, allowance: int) -> Plan:
+        probe, options, profile = part.probe, part.options, self.profile
+        if not profile.clock:
+            raise invalid(
+                "This is an image, and the model cannot see. Use one that can.",
+                part.param,
+                "unsupported_media",
+            )
+        min_pixels, max_pixels = profile.image_pixels
+        limit = min(
+            max_pixels, options.max_pixels or (_LOW_DETAIL_PIXELS if options.low_detail else max_pixels)
+        )
+        if cell := profile.cell:
+            most = limit // cell**2 if options.max_pixels else min(limit // cell**2, allowance)
+            least = math.ceil(min_pixels / cell**2)
+            columns, rows = geometry.fit(
+                probe.width, probe.height, cell, least=least, wanted=least, most=most
+            )
+            size, tokens = (columns * cell, rows * cell), columns * rows
+            thin = max(probe.width, probe.height) > geometry.MAX_ASPECT * min(probe.width, probe.height)
+            own = geometry.processor_grid(probe.width, probe.height, cell, min_pixels, max_pixels)
+            unchanged = not thin and min(probe.width, probe.height) >= cell and own == (columns, rows)
+        else:
+            size, tokens = geometry.within(probe.width, probe.height, limit), self.room.image_tokens
+            unchanged = size == (probe.width, probe.height)
+        self._honour_pixels(part, size)
+        if unchanged and probe.intact_mime:
+            return Plan(Recipe("original", *size), tokens, text_tokens=_MARKER_TOKENS)
+        recipe = Recipe("jpeg" if probe.lossy else "png", *size)
+        return Plan(recipe, tokens, text_tokens=_MARKER_TOKENS, notes=_scaled(probe, size))
+
+    def _honour_pixels(self, part: Wanted, size: tuple[int, int]) -> None:
+        if part.options.max_pixels and size[0] * size[1] > part.options.max_pixels:
+            raise invalid(
+                f"`max_pixels` is too small: this model needs {size[0] * size[1]} here.", part.param
+            )
+
+    def _count(self, part: Wanted, fps: float) -> int:
+        """Frames. Qwen takes them in pairs; the last one lies at or before the end."""
+        start_s, end_s, _ = span(part)
+        frames = max(0, end_s - start_s) * fps
+        if self.profile.clock == "labels":
+            return max(1, math.ceil(frames - 0.25))
+        return max(2, int(frames + 1 + 1e-6) // 2 * 2)
+
+    def _max_frames(self, part: Wanted) -> int:
+        most = min(self.profile.max_frames, part.options.max_frames or self.profile.max_frames)
+        if self.profile.clock == "labels":
+            stills = len(self.parts) - len(self.videos)
+            return max(1, min(most, (self.room.max_images - stills) // len(self.videos)))
+        return max(2, most)
+
+    def _rate(self, part: Wanted, allowance: int) -> float:
+        if part.options.fps:
+            return part.options.fps
+        if self.profile.clock == "labels":
+            affordable = max(1, allowance // (self.room.image_tokens + _LABEL_TOKENS))
+        else:
+            columns, rows = self._grid(part, _USEFUL_CELLS)
+            affordable = max(2, 2 * int(min(allowance, self._clip_tokens()) // (columns * rows)))
+        most = min(affordable, self._max_frames(part))
+        return next((fps for fps in _RATES if self._count(part, fps) <= most), _RATES[-1])
+
+    def _grid(self, part: Wanted, cells: int) -> tuple[int, int]:
+        cell, options = self.profile.cell, part.options
+        assert cell
+        wanted, most = self.profile.frame_cells
+        if options.max_pixels:
+            most = min(options.max_pixels, self.profile.image_pixels[1]) // cell**2
+        else:
+            most = min(
+                most, max(cells, _LEAST_CELLS), _LOW_DETAIL_PIXELS // cell**2 if options.low_detail else most
+            )
+        least = math.ceil(self.profile.image_pixels[0] / cell**2) if self.profile.clock == "rate" else 4
+        return geometry.fit(part.probe.width, part.probe.height, cell, least=least, wanted=wanted, most=most)
+
+    def _video(self, part: Wanted, fps: float, allowance: int) -> Plan:
+        probe, profile = part.probe, self.profile
+        start_s, end_s, sound_end_s = span(part)
+        count = self._count(part, fps)
+        if count > self._max_frames(part):
+            raise invalid(
+                f"{fps:g} frames a second make {count} frames, and the limit is {self._max_frames(part)}. "
+                "Lower `fps`, leave it out, or send a shorter span with `start` and `end`.",
+                part.param,
+            )
+        if profile.clock == "labels":
+            size = geometry.within(
+                probe.width, probe.height, part.options.max_pixels or LABELLED_FRAME_PIXELS
+            )
+            tokens, text_tokens = count * self.room.image_tokens, count * _LABEL_TOKENS + _EXCERPT_TOKENS
+        else:
+            assert profile.cell
+            pairs = count // 2
+            columns, rows = self._grid(part, int(min(allowance, self._clip_tokens())) // pairs)
+            size, tokens = (columns * profile.cell, rows * profile.cell), pairs * columns * rows
+            text_tokens = _MARKER_TOKENS + (pairs * _LABEL_TOKENS if profile.clock == "stamps" else 0)
+            text_tokens += _EXCERPT_TOKENS if start_s else 0
+        self._honour_pixels(part, size)
+
+        notes = _scaled(probe, size)
+        if fps < _RATES[0] and not part.options.fps:
+            notes += (f"sampled at {fps:.3g} frames a second, not 2, to fit",)
+        sound_s = max(0, sound_end_s - start_s)
+        if self.interleaved:
+            # vLLM misplaces the embeddings of a prefill step that holds only sound and then picture.
+            # A prefix-cache hit leaves such a step, unless the sound outlasts the last pair's start.
+            sound_s = max(sound_s, (count - 2) / fps + _MIN_SOUND_S)
+        pieces = self._pieces(sound_s) if profile.hearing and sound_s else ()
+        if pieces and not self.interleaved:
+            notes += ("the sound goes as its own part, after the picture",)
+        unheard = bool(sound_s) and not profile.hearing
+        list_fps = (part.options.fps or _LIST_FPS) if probe.listed_frames else 0
+        recipe = Recipe(
+            "frames" if profile.clock == "labels" else "clip",
+            *size,
+            start_s=start_s,
+            sampling=Sampling(count, fps, max(end_s, start_s), list_fps),
+            sound=pieces,
+            sound_end_s=sound_end_s if pieces else 0,
+            interleaved=self.interleaved,
+        )
+        return self._with_sound(Plan(recipe, tokens, 0, text_tokens, unheard, notes))
+
+    def _sound_alone(self, part: Wanted) -> Plan:
+        start_s, _, end_s = span(part)
+        if not self.profile.hearing or end_s <= start_s:
+            what = (
+                "sound, and the model cannot hear"
+                if part.probe.kind == "audio"
+                else "video, and the model cannot see"
+            )
+            remedy = "Use a model that can" + (
+                ", or give this one `ears` in the config." if end_s > start_s else "."
+            )
+            raise invalid(f"This is {what}. {remedy}", part.param, "unsupported_media")
+        notes: tuple[str, ...] = ()
+        if part.probe.kind == "video":
+            notes += ("the picture is left out: the model cannot see",)
+        if end_s - start_s < _MIN_SOUND_S:
+            notes += (f"padded with silence to {_MIN_SOUND_S} s",)
+        recipe = Recipe("sound", start_s=start_s, sound=self._pieces(end_s - start_s), sound_end_s=end_s)
+        return self._with_sound(Plan(recipe, notes=notes))
+
+    def _pieces(self, seconds: float) -> tuple[int, ...]:
+        hops = math.ceil(max(seconds, _MIN_SOUND_S) * SAMPLE_RATE / HOP - 1e-3)
+        count = math.ceil(hops * HOP / SAMPLE_RATE / self._piece_s())
+        return tuple((hops + i) // count * HOP for i in range(count))
+
+    def _with_sound(self, plan: Plan) -> Plan:
+        assert plan.recipe
+        pieces = plan.recipe.sound
+        return replace(
+            plan,
+            sound_tokens=sum(map(self.profile.sound_tokens, pieces)),
+            text_tokens=plan.text_tokens + _MARKER_TOKENS * len(pieces),
+            notes=plan.notes + ((f"the sound is split into {len(pieces)} parts",) if len(pieces) > 1 else ()),
+        )
+
+    def refusal(self, smallest: list[Plan]) -> DoesNotFit:
+        needed = sum(each.tokens for each in smallest)
+        part, worst = max(zip(self.parts, smallest, strict=True), key=lambda pair: pair[1].tokens)
+        samples = sum(sum(each.recipe.sound) for each in smallest if each.recipe)
+        if needed <= self.room.tokens:
+            needed = worst.tokens
+        fits_s = 0
+        if worst.sound_tokens > worst.picture_tokens:
+            spare = self.room.tokens - needed + sum(each.sound_tokens for each in smallest)
+            fits_s = max(0, spare // self.profile.sound_tokens(SAMPLE_RATE))
+            advice = too_long(samples / SAMPLE_RATE, fits_s)
+        elif part.options.fps or part.options.max_pixels or self.stated_rate:
+            advice = (
+                f"One video or image may take {min(self.room.item_tokens, self._clip_tokens()):.0f} tokens. "
+                "Lower `fps` or `max_pixels`, or leave them out so that avgate chooses."
+            )
+        else:
+            advice = "Send fewer files or less text, or lower `max_tokens`."
+        return DoesNotFit(part.param, needed, fits_s, advice)
+
+
+def _scaled(probe: Probe, size: tuple[int, int]) -> tuple[str, ...]:
+    same = size == (probe.width, probe.height)
+    return () if same else (f"scaled from {probe.width}x{probe.height} to {size[0]}x{size[1]}",)

@@ -1,0 +1,41 @@
+"""The values that `rewrite` and `media` exchange, since neither imports the other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+MAX_LISTED_FRAMES = 4096
+
+
+class Options(Struct, frozen=True):
+    """What a client asked of one part."""
+
+    start_s: float = 0
+    end_s: float | None = None
+    fps: float | None = None
+    max_pixels: int | None = None
+    audio: bool = True
+    low_detail: bool = False
+    max_frames: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class LongString:
+    """A JSON string that stays where it arrived, escapes and all, so that it is never copied."""
+
+    raw: memoryview
+
+
+Reference = str | LongString  # a URL, a data URI, bare base64, a file id or a path
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One file for the model. A part becomes a sequence of these and of text."""
+
+    modality: Literal["image", "video", "audio"]
+    path: Path
+    mime: str
+    key: str  # names the content, its plan and its owner
