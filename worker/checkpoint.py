@@ -14,7 +14,12 @@ from typing import Any
 from worker import process
 from worker.errors import WorkerError
 
-_CONFIGS = ("config.json", "preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")
+_CONFIGS = (
+    "config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "processor_config.json",
+)
 _OTHER_FORMATS = ["onnx/*", "openvino/*", "original/*", "*.onnx", "*.gguf", "*.h5", "*.msgpack", "*.ot"]
 
 
@@ -29,7 +34,9 @@ class Checkpoint:
         try:
             return dict(json.loads(path.read_bytes())) if path.exists() else {}
         except (ValueError, TypeError) as error:
-            raise WorkerError(f"{path} is not a JSON object ({error})", "Fetch it again.", permanent=True) from None
+            raise WorkerError(
+                f"{path} is not a JSON object ({error})", "Fetch it again.", permanent=True
+            ) from None
 
 
 async def fetch(model: str, revision: str | None = None, *, weights: bool) -> Checkpoint:
@@ -37,8 +44,12 @@ async def fetch(model: str, revision: str | None = None, *, weights: bool) -> Ch
     folder = Path(model)
     if folder.is_dir():
         if not (folder / "config.json").exists():
-            raise WorkerError(f"{folder} has no config.json", "Name the checkpoint's own folder.", permanent=True)
-        return Checkpoint(folder, _weight_bytes({file.name: file.stat().st_size for file in folder.iterdir()}))
+            raise WorkerError(
+                f"{folder} has no config.json", "Name the checkpoint's own folder.", permanent=True
+            )
+        return Checkpoint(
+            folder, _weight_bytes({file.name: file.stat().st_size for file in folder.iterdir()})
+        )
     if folder.is_absolute():
         raise WorkerError(f"The folder {folder} does not exist", "Correct the model's path.", permanent=True)
     with tempfile.NamedTemporaryFile() as result:
@@ -56,7 +67,9 @@ async def fetch(model: str, revision: str | None = None, *, weights: bool) -> Ch
 
 
 def _weight_bytes(sizes: dict[str, int]) -> int:
-    by_format = (sum(n for name, n in sizes.items() if name.endswith(end)) for end in (".safetensors", ".bin"))
+    by_format = (
+        sum(n for name, n in sizes.items() if name.endswith(end)) for end in (".safetensors", ".bin")
+    )
     return next(filter(None, by_format), 0)
 
 

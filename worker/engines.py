@@ -125,26 +125,36 @@ async def verify(engine: Engine, gpus: list[gpu.Gpu]) -> list[WorkerError]:
     )
     report = next((json.loads(line) for line in lines if line.startswith('{"torch"')), None)
     if status or report is None:
-        return [WorkerError(f"The engine's torch does not load: {''.join(lines[-1:])}", reinstall, permanent=True)]
+        return [
+            WorkerError(f"The engine's torch does not load: {''.join(lines[-1:])}", reinstall, permanent=True)
+        ]
 
     faults = []
     if report["audio_error"]:
-        faults.append((f"The engine cannot decode sound ({report['audio_error']})", "Install vllm[audio] in it."))
+        faults.append(
+            (f"The engine cannot decode sound ({report['audio_error']})", "Install vllm[audio] in it.")
+        )
     cards = [] if engine.on_cpu else gpus
     uncovered = [card for card in cards if not gpu.covers(report["archs"], card.arch)]
     if uncovered:
-        faults.append((
-            f"torch {report['torch']} has no kernels for the {uncovered[0].name} ({uncovered[0].arch}), "
-            f"only for {' '.join(report['archs']) or 'the CPU'}",
-            "Use a torch built for CUDA 13, as avgate's own engines do.",
-        ))  # fmt: skip
+        faults.append(
+            (
+                f"torch {report['torch']} has no kernels for the {uncovered[0].name} ({uncovered[0].arch}), "
+                f"only for {' '.join(report['archs']) or 'the CPU'}",
+                "Use a torch built for CUDA 13, as avgate's own engines do.",
+            )
+        )
     elif cards and int(report["cuda"].split(".")[0]) > cards[0].cuda[0]:
-        faults.append((
-            f"torch {report['torch']} needs CUDA {report['cuda']}, which driver {cards[0].driver} is too old for",
-            "Install NVIDIA driver 580 or later.",
-        ))  # fmt: skip
+        faults.append(
+            (
+                f"torch {report['torch']} needs CUDA {report['cuda']}; driver {cards[0].driver} is too old",
+                "Install NVIDIA driver 580 or later.",
+            )
+        )
     elif error := report["cuda_error" if cards else "cpu_error"]:
-        faults.append((f"A test kernel failed ({error})", f"Check `nvidia-smi`. If the GPU is well: {reinstall}"))
+        faults.append(
+            (f"A test kernel failed ({error})", f"Check `nvidia-smi`. If the GPU is well: {reinstall}")
+        )
     return [WorkerError(cause, remedy, permanent=True) for cause, remedy in faults]
 
 

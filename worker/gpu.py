@@ -19,6 +19,10 @@ class Gpu:
     cuda: tuple[int, int]  # the newest CUDA that the driver supports
 
 
+# Stands in where there is no card, to show or check what would run on one.
+REFERENCE = Gpu(0, 0, "RTX PRO 6000 Blackwell", "sm_120", 96 << 30, 96 << 30, 0, "580", (13, 0))
+
+
 def detect() -> list[Gpu]:
     """Empty without a driver or a card."""
     try:
@@ -70,6 +74,8 @@ def covers(arch_list: list[str], arch: str) -> bool:
         kind, _, number = entry.partition("_")
         built = int(number.rstrip("af"))
         exact_only = number.endswith("a")
-        if built == card or (built < card and not exact_only and (kind == "compute" or built // 10 == card // 10)):
+        if built == card or (
+            built < card and not exact_only and (kind == "compute" or built // 10 == card // 10)
+        ):
             return True
     return False

@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 
 # Tokens move while it decodes, and the KV cache fills between the steps of a long prefill.
-_MOVING = re.compile(r"^vllm:(?:prompt_tokens_total|generation_tokens_total|kv_cache_usage_perc)\S* .*$", re.M)
+_MOVING = re.compile(
+    r"^vllm:(?:prompt_tokens_total|generation_tokens_total|kv_cache_usage_perc)\S* .*$", re.M
+)
 _BUSY_CORES = 0.1
 
 

@@ -43,7 +43,9 @@ class Server:
         return cls(group, socket, log_path)
 
     async def _read(self) -> None:
-        file = logging.handlers.RotatingFileHandler(self._log_path, maxBytes=20 << 20, backupCount=2, delay=True)
+        file = logging.handlers.RotatingFileHandler(
+            self._log_path, maxBytes=20 << 20, backupCount=2, delay=True
+        )
         with contextlib.closing(file):
             async for line in self.group.lines():
                 self.output.feed(line)
@@ -63,7 +65,9 @@ class Server:
         await self.stop()
         if ending is None:
             status = await self.group.wait()
-            ending = f"vLLM was killed by signal {-status}" if status < 0 else f"vLLM exited with status {status}"
+            ending = (
+                f"vLLM was killed by signal {-status}" if status < 0 else f"vLLM exited with status {status}"
+            )
         return self.output.fault(ending, self._log_path)
 
     async def stop(self, grace_s: float = 0) -> None:

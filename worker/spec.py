@@ -56,7 +56,14 @@ class WorkerSpec:
         return flags.parse(ours, self.args)
 
     def command(self, model: str, socket: Path) -> list[str]:
-        return [str(self.engine.root / "bin" / "vllm"), "serve", model, *flags.words(self.flags), "--uds", str(socket)]
+        return [
+            str(self.engine.root / "bin" / "vllm"),
+            "serve",
+            model,
+            *flags.words(self.flags),
+            "--uds",
+            str(socket),
+        ]
 
     @property
     def environment(self) -> dict[str, str]:

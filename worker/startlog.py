@@ -20,7 +20,11 @@ _SMALLER = "Lower --max-model-len or --max-num-seqs in `args`, or raise `gpu_mem
 _DRIVER = "Run `avgate doctor`, which compares the driver, torch and the GPU."
 # (text in the log, remedy, whether it will fail in the same way next time)
 _KNOWN = (
-    ("Free memory on device", "Stop what else uses the GPU (see `nvidia-smi`), or lower `gpu_memory`.", False),
+    (
+        "Free memory on device",
+        "Stop what else uses the GPU (see `nvidia-smi`), or lower `gpu_memory`.",
+        False,
+    ),
     ("Error in memory profiling", "Another process changed the GPU's memory during the start.", False),
     ("No available memory for the cache blocks", f"The weights fill the GPU. {_SMALLER}", True),
     ("To serve at least one request", _SMALLER, True),
@@ -35,7 +39,11 @@ _KNOWN = (
     ("unrecognized arguments", "Remove it from `args`: this engine version does not have it.", True),
     ("error: argument", "Correct it in `args`.", True),
     ("cu_seqlens_q must be on CUDA", "Add `--mm-encoder-attn-backend TORCH_SDPA` to `args`.", True),
-    ("cu_seqlens_q must have shape", "transformers does not match vLLM. Use an engine that avgate installs.", True),
+    (
+        "cu_seqlens_q must have shape",
+        "transformers does not match vLLM. Use an engine that avgate installs.",
+        True,
+    ),
     ("is not compatible with the current PyTorch", _DRIVER, True),
     ("no kernel image is available", _DRIVER, True),
     ("driver on your system is too old", "Install NVIDIA driver 580 or later.", True),
@@ -47,7 +55,9 @@ _KNOWN = (
     ),
     ("No space left on device", "Free some disk, or some of /dev/shm.", False),
 )
-_WRAPPERS = re.compile(r"initialization failed|failed to start|EngineDeadError|encountered an issue|KeyboardInterrupt")
+_WRAPPERS = re.compile(
+    r"initialization failed|failed to start|EngineDeadError|encountered an issue|KeyboardInterrupt"
+)
 _PREFIX = re.compile(r"(\(\w[^)]*pid=\d+\) )?((?:DEBUG|INFO|WARNING|ERROR|CRITICAL) [\d: -]+\[[^\]]+\] )?")
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(: |$)")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")

@@ -30,7 +30,10 @@ class Traffic:
     """The worker's view of whoever sends it requests."""
 
     in_flight = 0  # requests that it is serving
-    waiting = 0  # requests that wait for its model
+
+    def waiting(self) -> int:
+        """Requests that wait for its model."""
+        return 0
 
     def changed(self) -> None:
         """Called after each change of state."""
@@ -45,7 +48,14 @@ class Traffic:
 
 class Worker:
     def __init__(
-        self, spec: WorkerSpec, sharing: Sharing, socket: Path, log_dir: Path, *, turn_s: float, drain_s: float
+        self,
+        spec: WorkerSpec,
+        sharing: Sharing,
+        socket: Path,
+        log_path: Path,
+        *,
+        turn_s: float,
+        drain_s: float,
     ) -> None:
         self.spec = spec
         self.socket = socket
@@ -59,7 +69,7 @@ class Worker:
         self.turn_s = turn_s
         self.drain_s = drain_s
         self._sharing = sharing
-        self._log_path = log_dir / f"{socket.stem}.log"
+        self._log_path = log_path
         self._server: Server | None = None
         self._weight_bytes = 0
         self._failures = 0
@@ -128,7 +138,7 @@ class Worker:
 
     def _wanted(self) -> bool:
         """Requests displace other models; an always-on model comes back when there is room."""
-        if self.traffic.waiting or (not self.spec.on_demand and self._sharing.has_room(self.spec)):
+        if self.traffic.waiting() or (not self.spec.on_demand and self._sharing.has_room(self.spec)):
             return self._sharing.claim(self.spec)
         self._sharing.release(self.spec)
         return False
@@ -200,7 +210,7 @@ class Worker:
             while not health.done():
                 await self._tick()
                 now = time.monotonic()
-                if self.traffic.in_flight or self.traffic.waiting:
+                if self.traffic.in_flight or self.traffic.waiting():
                     busy_at = now
                 if now - ready_at > _STEADY_S:
                     self._failures = 0
@@ -240,7 +250,9 @@ class Worker:
                 if not ping and progress.needs_probe(now):
                     ping = asyncio.create_task(self.traffic.ping())
                 if spec.max_memory_bytes and await self._memory_bytes() > spec.max_memory_bytes:
-                    self.error = WorkerError(f"vLLM passed its host-memory limit of {spec.max_memory_bytes:,} bytes")
+                    self.error = WorkerError(
+                        f"vLLM passed its host-memory limit of {spec.max_memory_bytes:,} bytes"
+                    )
                     return None
         finally:
             if ping:
@@ -249,7 +261,9 @@ class Worker:
     async def _memory_bytes(self) -> float:
         """Memory of its own: mapped weight files do not count, nor the copy that sleeping leaves."""
         assert self._server
-        used = await asyncio.to_thread(self._server.group.total, lambda p: (m := p.memory_info()).rss - m.shared)
+        used = await asyncio.to_thread(
+            self._server.group.total, lambda p: (m := p.memory_info()).rss - m.shared
+        )
         return used - (self._weight_bytes if self.spec.sleeps else 0)
 
     async def _drain(self) -> None:
@@ -263,7 +277,11 @@ class Worker:
         self.swaps += 1
         async with self._sharing.changing(self.spec):
             room = psutil.virtual_memory().available > self._weight_bytes * 1.2 + (4 << 30)
-            if self.spec.sleeps and room and await self._server.call("POST", "/sleep?level=1", 300) is not None:
+            if (
+                self.spec.sleeps
+                and room
+                and await self._server.call("POST", "/sleep?level=1", 300) is not None
+            ):
                 return Event.SLEPT
             await self._stop(_STOP_GRACE_S)
         return Event.EXITED
@@ -293,6 +311,8 @@ class Worker:
         if self._failures >= tries and (self.error.permanent or not self.has_served):
             return Event.HOPELESS
         await asyncio.sleep(min(_MAX_BACKOFF_S, 2 ** min(self._failures, 10) / 4))
+        if self._sharing.in_the_way(self.spec):  # a model that keeps crashing must not keep the GPU
+            self._sharing.release(self.spec)
         self.restarts += 1
         return Event.WANTED
 

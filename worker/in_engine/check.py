@@ -28,14 +28,18 @@ def decode_wav() -> None:
 
 def main() -> None:
     torch = import_module("torch")
-    ones = lambda device: torch.ones(8, 8, device=device)  # noqa: E731
+
+    def kernel(device: str) -> object:
+        ones = torch.ones(8, 8, device=device)
+        return (ones * 2 @ ones).sum().item()
+
     report = {
         "torch": torch.__version__,
         "cuda": torch.version.cuda,
         # torch.cuda.get_arch_list() is empty without a usable GPU.
         "archs": (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else [],
-        "cpu_error": attempt(lambda: (ones("cpu") @ ones("cpu")).sum().item()),
-        "cuda_error": attempt(lambda: (ones("cuda") * 2 @ ones("cuda")).sum().item()),
+        "cpu_error": attempt(lambda: kernel("cpu")),
+        "cuda_error": attempt(lambda: kernel("cuda")),
         "audio_error": attempt(decode_wav),
     }
     print(json.dumps(report))

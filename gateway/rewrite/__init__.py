@@ -1,0 +1,1 @@
+"""Parts in, the body for vLLM out. Pure."""

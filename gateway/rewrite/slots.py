@@ -1,0 +1,147 @@
+"""Finds the media in a request, however it is spelled, and puts a slot in its place.
+
+vLLM goes by a part's keys, not its type, so no part with a media key may reach it as it came.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.errors import invalid, too_large
+from gateway.parts import MAX_LISTED_FRAMES, Options, Reference
+from gateway.rewrite import options
+from gateway.rewrite.body import LongStrings
+
+ROOTS = ("system", "messages", "input", "previous_input_messages", "query", "queries", "documents")
+_NESTS = ("content", "output")  # of messages and of tool results
+_FLAT_KEYS = ("file_id", "file_url", "file_data")
+_VLLM_KEYS = ("video_url", "image_url", "audio_url", "input_audio")
+_MEDIA_KEYS = (*_VLLM_KEYS, "input_video", "file", "video", "image", "audio", "source", *_FLAT_KEYS)
+_REFERENCE_KEYS = ("url", "data", "base64", *_FLAT_KEYS)
+_TENSOR_KEYS = {"image_pil", "image_embeds", "audio_embeds", "video_embeds", "prompt_embeds"}
+_MEDIA_TYPES = {*_MEDIA_KEYS, "input_image", "input_file"}
+_TEXT_TYPES = {"text", "input_text", "output_text", "refusal", "thinking"}
+_SUSPECT_KEYS = frozenset((*_MEDIA_KEYS, *_TENSOR_KEYS, "uuid"))
+
+
+@dataclass(eq=False)
+class Slot:
+    param: str  # such as "messages[0].content[1]"
+    references: list[Reference]
+    is_list: bool  # the references are a video's frames
+    options: Options
+
+
+def extract(body: dict[str, Any], strings: LongStrings, max_parts: int) -> tuple[dict[str, Any], list[Slot]]:
+    defaults = (
+        options.take_vllm_kwargs(body)
+        if "mm_processor_kwargs" in body or "media_io_kwargs" in body
+        else Options()
+    )
+    finder = _Finder(strings, defaults, max_parts)
+    for root in ROOTS:
+        if isinstance(node := body.get(root), dict):
+            finder.search(node, root)
+        elif isinstance(node, list):
+            for number, item in enumerate(node):
+                if isinstance(item, dict) and (not isinstance(item.get("content"), str) or "output" in item):
+                    finder.search(item, f"{root}[{number}]")
+    if finder.slots and body.get("truncate_prompt_tokens") is not None:
+        raise invalid(
+            "A prompt with media cannot be truncated; avgate fits the media instead.",
+            "truncate_prompt_tokens",
+        )
+    return strings.restore(body), finder.slots
+
+
+class _Finder:
+    def __init__(self, strings: LongStrings, defaults: Options, max_parts: int) -> None:
+        self.slots: list[Slot] = []
+        self._strings, self._defaults, self._max_parts = strings, defaults, max_parts
+
+    def search(self, holder: dict[str, Any], where: str) -> None:
+        for nest in _NESTS:
+            parts = holder.get(nest)
+            if isinstance(parts, dict):
+                parts = holder[nest] = [parts]
+            if isinstance(parts, list):
+                for number, part in enumerate(parts):
+                    if isinstance(part, dict):
+                        parts[number] = self._part(part, f"{where}.{nest}[{number}]")
+
+    def _part(self, part: dict[str, Any], param: str) -> dict[str, Any] | Slot:
+        kind = part.get("type")
+        if not isinstance(kind, str | None):
+            raise invalid("`type` must be a string.", param)
+        if kind in _TENSOR_KEYS or not _TENSOR_KEYS.isdisjoint(part):
+            raise invalid("Embeddings are not accepted in place of media. Send the file.", param)
+        keys = [key for key in _MEDIA_KEYS if isinstance(part.get(key), str | dict | list)]
+        if kind not in _TEXT_TYPES and (kind in _MEDIA_TYPES or keys):
+            return self._slot(part, kind if kind in keys else next(iter(keys), None), param)
+        self.search(part, param)
+        if kind is None and "text" in part:
+            part["type"] = "text"
+        return (
+            part
+            if _SUSPECT_KEYS.isdisjoint(part)
+            else {k: v for k, v in part.items() if k not in _SUSPECT_KEYS}
+        )
+
+    def _slot(self, part: dict[str, Any], key: str | None, param: str) -> Slot:
+        value = part[key] if key and key not in _FLAT_KEYS else part
+        holders = [part, value] if isinstance(value, dict) else [part]
+        holders += [
+            holder["video_metadata"] for holder in holders if isinstance(holder.get("video_metadata"), dict)
+        ]
+        items = value if isinstance(value, list) else [value]
+        if len(items) > MAX_LISTED_FRAMES or len(self.slots) >= self._max_parts:
+            limits = f"{self._max_parts} media parts, and a list {MAX_LISTED_FRAMES} frames"
+            raise too_large(f"A request may hold {limits}.").at(param)
+        references = [self._reference(item, param) for item in items or [None]]
+        self.slots.append(
+            Slot(param, references, isinstance(value, list), options.read(holders, self._defaults, param))
+        )
+        return self.slots[-1]
+
+    def _reference(self, value: object, param: str) -> Reference:
+        if isinstance(value, dict):
+            value = next((value[key] for key in _REFERENCE_KEYS if value.get(key)), None)
+        if not value or not isinstance(value, str):
+            raise invalid(
+                "The part holds no media. Give a URL, a data URI, base64 or an uploaded file's id.", param
+            )
+        return self._strings.claim(value)
+
+
+def fill(
+    body: dict[str, Any], parts_for: Callable[[Slot], list[Any]], text: Callable[[str], str] = str
+) -> dict[str, Any]:
+    """A copy of the body with parts for each slot, and each string of the prompt passed through `text`."""
+
+    def copy(node: Any) -> Any:
+        if isinstance(node, list):
+            return [new for old in node for new in (parts_for(old) if isinstance(old, Slot) else [copy(old)])]
+        if isinstance(node, dict):
+            return {key: copy(value) for key, value in node.items()}
+        return text(node) if isinstance(node, str) else node
+
+    return body | {root: copy(body[root]) for root in (*ROOTS, "instructions", "tools") if root in body}
+
+
+def move_to_user_turns(messages: list[Any]) -> None:
+    """Qwen's templates drop or refuse media in system and assistant messages; the next user's gets it."""
+    carried: list[Slot] = []
+    last_user = max(
+        (i for i, m in enumerate(messages) if isinstance(m, dict) and m.get("role") == "user"), default=-1
+    )
+    for message in messages[: last_user + 1]:
+        if not isinstance(message, dict):
+            continue
+        content = message.get("content")
+        if message.get("role") in ("system", "developer", "assistant") and isinstance(content, list):
+            carried += [part for part in content if isinstance(part, Slot)]
+            message["content"] = [part for part in content if not isinstance(part, Slot)] or ""
+        elif message.get("role") == "user" and carried:
+            kind = "input_text" if message.get("type") == "message" else "text"
+            rest = content if isinstance(content, list) else [{"type": kind, "text": content or ""}]
+            message["content"], carried = [*carried, *rest], []

@@ -1,0 +1,1 @@
+"""Chooses a worker for each request, queues what must wait, and relays."""

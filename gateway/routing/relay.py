@@ -1,0 +1,167 @@
+"""Sends a request to a worker and hands back its reply. Nothing is retried once the client may have bytes."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import aiohttp
+from blake3 import blake3
+
+from gateway import metrics
+from gateway.errors import ApiError
+from gateway.recent import Recent
+from gateway.routing.backend import Backend
+from gateway.routing.faults import WorkerLost, translate
+from gateway.routing.pool import Lease, Pool, Ticket
+
+_ATTEMPTS = 4
+_FATAL_STRIKES = 2
+_STRIKE_MEMORY_S = 3600
+_ERROR_EVENTS = (b'data: {"error"', b"event: error\n")
+
+
+@dataclass
+class Outgoing:
+    path: str
+    model: str
+    encode: Callable[[Backend], Awaitable[bytes]]
+    headers: dict[str, str]
+    identity: Callable[[], bytes]  # equal for the same request sent again
+    queued_s: float = 0
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        return blake3(self.model.encode() + self.identity()).digest(16)
+
+
+class Reply:
+    """Owns its connection and its lease until `close`."""
+
+    def __init__(self, response: aiohttp.ClientResponse, backend: Backend, model: str) -> None:
+        self.backend = backend
+        self.content_type = response.headers.get("Content-Type", "application/json")
+        self.streamed = self.content_type.startswith("text/event-stream")
+        self.first = b""  # the whole body, or a stream's first events
+        self.lease: Lease | None = None
+        self.on_broken: Callable[[], Awaitable[object]] | None = None
+        self._response, self._model = response, model
+        self._rest = b""
+        self._failure: ApiError | None = None
+
+    async def more(self) -> bytes:
+        """The stream's next whole events; empty at its end. An error in it is raised."""
+        while not self._failure:
+            try:
+                chunk = await self._response.content.readany()
+            except (aiohttp.ClientError, ConnectionError):
+                self._failure = WorkerLost()
+                break
+            if not chunk:
+                rest, self._rest = self._rest, b""
+                return rest
+            if self._rest or not chunk.endswith(b"\n\n"):
+                whole, boundary, self._rest = (self._rest + chunk).rpartition(b"\n\n")
+                chunk = whole + boundary
+            if b"error" in chunk:
+                chunk = self._before_error(chunk)
+            if chunk:
+                return chunk
+        if self.on_broken and self._failure.status >= 500:
+            await self.on_broken()
+        raise self._failure
+
+    def _before_error(self, chunk: bytes) -> bytes:
+        events = chunk.split(b"\n\n")
+        for number, event in enumerate(events):
+            if event.startswith(_ERROR_EVENTS):
+                self._failure = translate(200, event.partition(b"data:")[2], self._model)
+                return b"".join(earlier + b"\n\n" for earlier in events[:number])
+        return chunk
+
+    def close(self) -> None:
+        """Closing an unfinished connection is what makes vLLM abort."""
+        self._response.release()
+        if self.lease:
+            self.lease.release()
+
+
+class _Undelivered(WorkerLost):
+    pass
+
+
+async def exchange(backend: Backend, request: Outgoing) -> Reply:
+    """One try. It waits for a stream's first event, because vLLM sends 200 before it has done anything."""
+    body = await request.encode(backend)
+    try:
+        response = await backend.http.post(
+            backend.url + request.path, data=body, headers=request.headers, allow_redirects=False
+        )
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+        raise _Undelivered from None
+    except (aiohttp.ClientError, ConnectionError):
+        raise WorkerLost from None
+    reply = Reply(response, backend, request.model)
+    try:
+        if response.status != 200:
+            raise translate(response.status, await response.read(), request.model)
+        reply.first = await (reply.more() if reply.streamed else response.read())
+        return reply
+    except BaseException as error:
+        reply.close()
+        if isinstance(error, aiohttp.ClientError | ConnectionError):
+            raise WorkerLost from None
+        raise
+
+
+class Relay:
+    def __init__(self) -> None:
+        self._strikes = Recent[bytes, tuple[int, float]](4096)
+
+    def _count(self, request: Outgoing) -> int:
+        count, at = (self._strikes.get(request.fingerprint) if self._strikes else None) or (0, 0)
+        return count if count and time.monotonic() - at < _STRIKE_MEMORY_S else 0
+
+    async def _worker_died(self, backend: Backend, request: Outgoing, error: ApiError | None = None) -> bool:
+        """A 500 may be the request's own fault, so the health check decides."""
+        if await backend.is_healthy():
+            return False
+        backend.set_aside()
+        if not isinstance(error, _Undelivered) and not (error and error.code == "model_unavailable"):
+            self._strikes.put(request.fingerprint, (self._count(request) + 1, time.monotonic()))
+        return True
+
+    async def send(self, pool: Pool, ticket: Ticket, request: Outgoing) -> Reply:
+        attempt = 0
+        while True:
+            strikes = self._count(request)
+            if strikes >= _FATAL_STRIKES:
+                message = (
+                    "A worker died twice while running this request, so it is refused. Change the request."
+                )
+                raise ApiError(422, message, code="request_kills_worker")
+            ticket.suspect = strikes > 0
+            began = time.perf_counter()
+            lease = await pool.acquire(ticket)
+            request.queued_s += time.perf_counter() - began
+            try:
+                reply = await exchange(lease.backend, request)
+            except ApiError as error:
+                attempt += 1
+                try:
+                    died = error.status >= 500 and await self._worker_died(lease.backend, request, error)
+                finally:
+                    lease.release()
+                if attempt == _ATTEMPTS or not (died or isinstance(error, WorkerLost)):
+                    raise
+                metrics.RETRIES.labels("worker_died" if died else "connection_lost").inc()
+                continue
+            except BaseException:
+                lease.release()
+                raise
+            if strikes and not reply.streamed:
+                self._strikes.discard(request.fingerprint)
+            reply.lease = lease
+            reply.on_broken = lambda: self._worker_died(reply.backend, request)  # noqa: B023
+            lease.prefilled()
+            return reply

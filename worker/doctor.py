@@ -1,0 +1,120 @@
+"""Checks of a machine, its engines and its checkpoints, each with a remedy."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from worker import checkpoint, engines, flags, versions
+from worker.errors import WorkerError
+from worker.gpu import Gpu
+from worker.spec import WorkerSpec
+
+_GIB = 2**30
+_ENGINE_BYTES = 12 * _GIB
+_SPARE_BYTES = 2 * _GIB
+_CUDA_OF_OUR_ENGINES = 13
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warn", "fail"]
+    detail: str
+    remedy: str = ""
+
+
+def failed(check: str, error: WorkerError) -> Finding:
+    return Finding(check, "fail", error.cause, error.remedy)
+
+
+def check_gpus(cards: list[Gpu], *, needed: bool) -> list[Finding]:
+    if not cards:
+        if not needed:
+            return [Finding("gpu", "ok", "none found, and none needed")]
+        remedy = "Install NVIDIA driver 580 or later and check `nvidia-smi`, or use `--preset cpu`."
+        return [Finding("gpu", "fail", "no NVIDIA driver, or it sees no card", remedy)]
+    driver = f"{cards[0].driver}, for CUDA up to {cards[0].cuda[0]}.{cards[0].cuda[1]}"
+    too_old = needed and cards[0].cuda[0] < _CUDA_OF_OUR_ENGINES
+    remedy = "avgate's engines need CUDA 13: install driver 580 or later." if too_old else ""
+    return [Finding("driver", "fail" if too_old else "ok", driver, remedy)] + [
+        Finding(
+            "gpu",
+            "ok",
+            f"{card.index}: {card.name} ({card.arch}), "
+            f"{card.free_bytes / _GIB:.0f} of {card.total_bytes / _GIB:.0f} GiB free",
+        )
+        for card in cards
+    ]
+
+
+async def check_engine(engine: engines.Engine, cards: list[Gpu]) -> list[Finding]:
+    if not engine.installed:
+        remedy = f"`avgate serve` installs it, or run `avgate engine install {engine.version}` now."
+        return [
+            Finding("engine", "warn", f"{engine.version} is not installed", remedy),
+            check_disk(engine.root, _ENGINE_BYTES),
+        ]
+    torch, transformers = (
+        engines.package_version(engine.root, name) or "0" for name in ("torch", "transformers")
+    )
+    described = f"vLLM {engine.version}, torch {torch}, transformers {transformers}"
+    findings = [failed("engine", fault) for fault in await engines.verify(engine, cards)]
+    if conflict := versions.known_conflict(engine.version, transformers):
+        findings.append(
+            Finding("versions", "fail", f"{described}: {conflict}", "Use an engine that avgate installs.")
+        )
+    kernel = "a GPU kernel runs" if cards and not engine.on_cpu else "a CPU kernel runs"
+    return findings or [Finding("engine", "ok", f"{described}: {kernel}, and a WAV decodes")]
+
+
+async def check_weights(spec: WorkerSpec, cards: list[Gpu]) -> list[Finding]:
+    try:
+        found = await checkpoint.fetch(spec.model, flags.text(spec.flags, "--revision"), weights=False)
+    except WorkerError as error:
+        return [failed("weights", error)]
+    described = f"{spec.model} has {found.weight_bytes / _GIB:.1f} GiB of weights"
+    present = sum(file.stat().st_size for file in found.folder.glob("*.safetensors"))
+    findings = (
+        [check_disk(found.folder, found.weight_bytes - present)] if present < found.weight_bytes else []
+    )
+    own = [card for card in cards if card.number in spec.gpus]
+    share_bytes = sum(spec.share * card.total_bytes for card in own)
+    if own and share_bytes < found.weight_bytes * 1.05:
+        remedy = "Raise `gpu_memory` or `tensor_parallel`, or use a quantized checkpoint."
+        return [
+            *findings,
+            Finding("memory", "fail", f"{described}, and its share is {share_bytes / _GIB:.0f} GiB", remedy),
+        ]
+    if busy := next((card for card in own if card.free_bytes < spec.share * card.total_bytes), None):
+        detail = (
+            f"{spec.name} needs {spec.share * busy.total_bytes / _GIB:.0f} GiB on GPU {busy.index}, "
+            f"where {busy.free_bytes / _GIB:.0f} are free"
+        )
+        return [
+            *findings,
+            Finding(
+                "memory",
+                "fail",
+                detail,
+                "Stop what else uses the GPU (see `nvidia-smi`), or lower `gpu_memory`.",
+            ),
+        ]
+    return [
+        *findings,
+        Finding("weights", "ok", described + (f", within its {share_bytes / _GIB:.0f} GiB" if own else "")),
+    ]
+
+
+def check_disk(folder: Path, needed_bytes: int) -> Finding:
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    free_bytes = shutil.disk_usage(existing).free
+    detail = f"{free_bytes / _GIB:.0f} GiB free for {folder}, which needs {needed_bytes / _GIB:.1f}"
+    if free_bytes < needed_bytes + _SPARE_BYTES:
+        return Finding(
+            "disk",
+            "fail",
+            detail,
+            "Free some, or move it: `data_dir` for engines and media, HF_HOME for weights.",
+        )
+    return Finding("disk", "ok", detail)
