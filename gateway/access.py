@@ -1,0 +1,138 @@
+"""Who may call: keys and their limits, and the checks that keep foreign web pages out."""
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+import time
+
+from blake3 import blake3
+
+from gateway.config.schema import Config, Key
+from gateway.errors import ApiError, quote
+
+
+class Caller:
+    def __init__(self, owner: str, key: Key | None = None) -> None:
+        self.owner = owner  # names its files and salts its caches; part of the stored format
+        self.key = key
+        self.running = 0
+        self._spent = 0.0  # requests, leaking away at the allowed rate
+        self._spent_at = time.monotonic()
+
+    @property
+    def name(self) -> str:
+        return (self.key and self.key.name) or self.owner[:9]
+
+    def may_use(self, *names: str) -> bool:
+        return not self.key or self.key.models is None or any(name in self.key.models for name in names)
+
+    def _spend(self) -> float:
+        """Take one request from its rate. Returns 0, or how long to wait for one."""
+        per_minute = self.key and self.key.requests_per_minute
+        if not per_minute:
+            return 0
+        now = time.monotonic()
+        self._spent = max(0, self._spent - (now - self._spent_at) * per_minute / 60)
+        self._spent_at = now
+        if (excess := self._spent + 1 - max(1, per_minute)) > 0:
+            return excess * 60 / per_minute
+        self._spent += 1
+        return 0
+
+    def _full(self) -> bool:
+        return bool(self.key and self.key.concurrency and self.running >= self.key.concurrency)
+
+    def enter(self) -> None:
+        if self._full():
+            message = f"This key may have {self.running} requests running at once."
+            raise ApiError(429, message, code="concurrency_limit_exceeded", retry_after_s=1)
+        if wait_s := self._spend():
+            raise ApiError(
+                429,
+                "This key is over its requests per minute.",
+                code="rate_limit_exceeded",
+                retry_after_s=wait_s,
+            )
+        self.running += 1
+
+    def try_enter(self) -> bool:
+        """A place for a call that avgate makes beside the caller's own request."""
+        self.running += (free := not self._full())
+        return free
+
+    def leave(self) -> None:
+        self.running -= 1
+
+    async def pace(self) -> None:
+        """Count a call that avgate makes for the caller, waiting instead of refusing."""
+        while wait_s := self._spend():
+            await asyncio.sleep(wait_s)
+
+
+def _digest(secret: bytes) -> bytes:
+    """Keys are looked up by hash, so the time that a lookup takes says nothing about them."""
+    return blake3(secret).digest()
+
+
+class Access:
+    def __init__(self) -> None:
+        self._callers: dict[bytes, Caller] = {}
+        self._anonymous = Caller("anonymous")
+        self._hosts: set[str] = set()
+        self._origins: set[str] = set()
+
+    def configure(self, config: Config) -> None:
+        old, self._callers = self._callers, {}
+        for key in reversed(config.keys):
+            secret = key.key.get_secret_value()
+            owner = blake3(f"name:{key.name}".encode() if key.name else f"key:{secret}".encode()).hexdigest(
+                16
+            )
+            caller = self._callers[_digest(secret.encode())] = old.get(_digest(secret.encode())) or Caller(
+                owner
+            )
+            caller.owner, caller.key = owner, key
+        self._hosts = {
+            name.lower()
+            for name in ("localhost", socket.gethostname(), config.address[0], *config.allowed_hosts)
+        }
+        self._origins = {origin.rstrip("/").lower() for origin in config.cors_origins}
+
+    def check_site(self, headers: dict[bytes, bytes]) -> bytes | None:
+        """Refuses what a foreign page sends. Returns the origin if it is one that CORS allows."""
+        host = headers.get(b"host", b"").decode("latin-1").lower()
+        # Without keys, a page could reach us by pointing its own name at our address.
+        if not self._callers and not self._is_our_name(host):
+            message = f"The host name {quote(host)} is not known here. Add it to `allowed_hosts`."
+            raise ApiError(403, message, code="host_not_allowed")
+        if (raw := headers.get(b"origin")) is None:
+            return None
+        origin = raw.decode("latin-1").lower()
+        if origin in self._origins or "*" in self._origins:
+            return raw
+        if origin.partition("://")[2] != host:
+            message = f"Pages from {quote(origin)} may not call this server. Add it to `cors_origins`."
+            raise ApiError(403, message, code="origin_not_allowed")
+        return None
+
+    def _is_our_name(self, host: str) -> bool:
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        if name in self._hosts or "*" in self._hosts or not name:
+            return True
+        with contextlib.suppress(ValueError):
+            self._hosts |= {name} if ipaddress.ip_address(name) and len(self._hosts) < 64 else set()
+            return True
+        return False
+
+    def identify(self, headers: dict[bytes, bytes]) -> Caller:
+        if not self._callers:
+            return self._anonymous
+        scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
+        for secret in (bearer if scheme.lower() == b"bearer" else b"", headers.get(b"x-api-key", b"")):
+            if secret and (caller := self._callers.get(_digest(secret.strip()))):
+                return caller
+        message = (
+            "The API key is missing or wrong. Send it as `Authorization: Bearer KEY` or `x-api-key: KEY`."
+        )
+        raise ApiError(401, message, code="invalid_api_key")

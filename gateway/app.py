@@ -1,0 +1,129 @@
+"""Wires the parts together, for a gateway or for a worker node."""
+
+import asyncio
+import logging
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gateway.access import Access
+from gateway.allowance import Allowance
+from gateway.api import info, node, rest
+from gateway.api.audio import Audio
+from gateway.api.files import Files
+from gateway.api.front import Front, PlainRoute
+from gateway.api.inference import Inference
+from gateway.api.record import Recorder
+from gateway.api.scrape import Scrape
+from gateway.config.load import ConfigError
+from gateway.config.schema import Config
+from gateway.config.workers import worker_specs
+from gateway.fleet import Fleet
+from gateway.media.library import Library
+from gateway.pipeline import canary, ears
+from gateway.pipeline.answer import Pipeline
+from gateway.pipeline.endpoints import ENDPOINTS
+from gateway.store import Store
+from worker import gpu
+from worker.spec import WorkerSpec
+
+if TYPE_CHECKING:
+    from gateway.api.tracing import Tracing
+
+log = logging.getLogger("avgate")
+
+_NEEDS_RESTART = ("listen", "data_dir", "cache_dir")
+_DECODER_KEYS = ("decoders", "decoder_memory_bytes", "decode_timeout_s")
+
+
+def _tracing() -> "Tracing | None":
+    if not (
+        os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    ):
+        return None
+    try:
+        from gateway.api.tracing import Tracing
+    except ImportError:
+        log.warning("OTEL_EXPORTER_OTLP_ENDPOINT is set, but traces need avgate's `otel` extra")
+        return None
+    return Tracing(os.environ.get("OTEL_SERVICE_NAME", "avgate"))
+
+
+class App:
+    def __init__(self, config: Config, *, is_node: bool = False) -> None:
+        self.config = config
+        self._is_node = is_node
+        config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        store = Store(config.data_dir / "files")
+
+        def find_upload(owner: str, file_id: str) -> tuple[Path, str]:
+            record, path = store.find(owner, file_id)
+            return path, record.digest
+
+        self.library = Library(config.media, config.cache_dir or config.data_dir / "cache", find_upload)
+        pipeline = Pipeline(self.library)
+        self.fleet = Fleet(partial(canary.send, pipeline))
+        pipeline.listen = partial(ears.listen, self.fleet, pipeline)
+        self._access, self._allowance, self._recorder = Access(), Allowance(0), Recorder(_tracing())
+        self._files = Files(store, config.files, self.library.forget)
+        self._sweeper: asyncio.Task[None] | None = None
+
+        routers = [info.router(self.fleet, is_node=is_node)]
+        if is_node:
+            relay = node.Node(self.fleet)
+            routes = {path: PlainRoute(name, partial(relay.serve, path)) for path, name in node.PATHS.items()}
+        else:
+            inference, audio = Inference(self.fleet, pipeline), Audio(self.fleet, pipeline)
+            routes = {
+                each.path: PlainRoute(each.name, partial(inference.serve, each)) for each in ENDPOINTS
+            } | {
+                "/v1/media/inspect": PlainRoute("inspect", inference.inspect),
+                "/v1/audio/transcriptions": PlainRoute("transcriptions", partial(audio.serve, False)),
+                "/v1/audio/translations": PlainRoute("translations", partial(audio.serve, True)),
+                "/v1/files": PlainRoute("upload", self._files.upload),
+            }
+            routers.append(self._files.router())
+        self.rest = rest.application(
+            Scrape(self.fleet, self.library, self._allowance), *routers, pages=not is_node
+        )
+        self.asgi = Front(self._access, self._allowance, self._recorder, routes, self.rest)
+
+    async def _specs(self, config: Config) -> list[WorkerSpec]:
+        local = any(not model.urls for model in config.models.values())
+        cards = await asyncio.to_thread(gpu.detect) if local else []
+        # A node passes bodies on unread, so its workers must not open the paths that those name.
+        return worker_specs(config, cards, None if self._is_node else self.library.cache.root)
+
+    async def start(self) -> None:
+        await self._apply(self.config, await self._specs(self.config))
+        self._sweeper = asyncio.create_task(self._files.keep_sweeping())
+        await self.library.decoders.warm()
+
+    async def reload(self, config: Config) -> None:
+        """Raises ConfigError, with nothing changed, if the config cannot be applied."""
+        fixed = [key for key in _NEEDS_RESTART if getattr(config, key) != getattr(self.config, key)]
+        fixed += [
+            f"media.{key}"
+            for key in _DECODER_KEYS
+            if getattr(config.media, key) != getattr(self.config.media, key)
+        ]
+        if fixed:
+            raise ConfigError(f"`{fixed[0]}` changes only with a restart.")
+        await self._apply(config, await self._specs(config))
+
+    async def _apply(self, config: Config, specs: list[WorkerSpec]) -> None:
+        self.config = config
+        self._access.configure(config)
+        self._allowance.max_bytes = config.media.in_flight_bytes
+        self._recorder.as_json = config.log_format == "json"
+        self._files.settings = config.files
+        self.asgi.public_metrics = config.public_metrics
+        self.library.configure(config.media)
+        await self.fleet.apply(config, specs)
+
+    async def close(self) -> None:
+        if self._sweeper:
+            self._sweeper.cancel()
+        await self.fleet.close()
+        await self.library.close()

@@ -1,0 +1,49 @@
+"""One client request as it passes through: who sent it, what it holds, and what is recorded of it."""
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Iterator
+
+from gateway.access import Caller
+from gateway.allowance import Share
+
+
+class Call:
+    def __init__(self, request_id: str, caller: Caller, share: Share) -> None:
+        self.id = request_id
+        self.caller = caller
+        self.share = share
+        self.started = time.perf_counter()
+        self.held = contextlib.ExitStack()  # closed when the reply has ended
+        self.forwarded = {"X-Request-Id": request_id}  # headers for the worker
+        self.headers: dict[str, str] = {}  # for the client
+        self.phases: list[tuple[str, float, float]] = []  # name, start, end
+        self.model = ""
+        self.worker = ""
+        self.media_tokens = 0
+        self.usage_beside: dict[str, int] = {}  # of the calls that avgate made on its behalf
+        self.on_progress: Callable[[str, int, int], Awaitable[None]] | None = None
+
+    async def progress(self, stage: str, done: int, total: int) -> None:
+        if self.on_progress:
+            await self.on_progress(stage, done, total)
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.phases.append((name, began, time.perf_counter()))
+
+    def phase_seconds(self) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for name, began, ended in self.phases:
+            totals[name] = totals.get(name, 0) + ended - began
+        return totals
+
+    def beside(self) -> "Call":
+        """For a call that avgate makes on this one's behalf."""
+        call = Call(self.id, self.caller, self.share)
+        call.forwarded, call.usage_beside = self.forwarded, self.usage_beside
+        return call

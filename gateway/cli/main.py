@@ -1,0 +1,198 @@
+"""The command's arguments."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="An OpenAI-compatible gateway that makes Qwen on vLLM see and hear any file.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+engine_app = typer.Typer(help="Manage vLLM environments.", no_args_is_help=True)
+app.add_typer(engine_app, name="engine")
+
+ModelArgument = Annotated[str | None, typer.Argument(help="A name on the Hugging Face hub, or a folder.")]
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", "-c", help="A YAML file.", envvar="AVGATE_CONFIG")
+]
+PresetOption = Annotated[
+    str | None, typer.Option(help="qwen3-omni (default), qwen2.5-omni, qwen3.6-27b, qwen3.5-122b or cpu.")
+]
+ListenOption = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The default is 127.0.0.1:8000.")]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Print the workers' commands, and exit.")]
+UrlOption = Annotated[str, typer.Option(envvar="AVGATE_URL", help="A running gateway.")]
+KeyOption = Annotated[str | None, typer.Option(envvar="AVGATE_API_KEY", help="Its API key.")]
+ModelOption = Annotated[
+    str | None, typer.Option("--model", "-m", help="The default is the first that is served.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+VersionArgument = Annotated[str, typer.Argument(help="See `avgate engine list`.")]
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Failure(Exception):
+    """Ends the command with a message, and no traceback."""
+
+
+@contextlib.contextmanager
+def _reporting(*expected: type[Exception]) -> Iterator[None]:
+    kinds: tuple[type[Exception], ...] = (Failure, *expected)
+    try:
+        yield
+    except kinds as error:
+        print(f"avgate: {error}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"avgate {version('avgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
+) -> None:
+    pass
+
+
+def _serve(
+    model: str | None,
+    config: Path | None,
+    preset: str | None,
+    listen: str | None,
+    dry_run: bool,
+    is_node: bool,
+) -> None:
+    from gateway.cli import serve
+    from gateway.config.load import ConfigError, load
+    from gateway.store import StoreError
+
+    read = partial(load, config, preset=preset, model=model, listen=listen)
+    with _reporting(ConfigError, StoreError, OSError):
+        serve.print_commands(read(), is_node=is_node) if dry_run else serve.run(read, is_node=is_node)
+
+
+@app.command()
+def serve(
+    model: ModelArgument = None,
+    config: ConfigOption = None,
+    preset: PresetOption = None,
+    listen: ListenOption = None,
+    dry_run: DryRunOption = False,
+) -> None:
+    """Run the gateway and its workers. Installs the engine and fetches weights if they are missing."""
+    _serve(model, config, preset, listen, dry_run, is_node=False)
+
+
+@app.command()
+def worker(
+    model: ModelArgument = None,
+    config: ConfigOption = None,
+    preset: PresetOption = None,
+    listen: ListenOption = None,
+    dry_run: DryRunOption = False,
+) -> None:
+    """Run the workers alone, for a gateway elsewhere to name in its `urls`."""
+    _serve(model, config, preset, listen, dry_run, is_node=True)
+
+
+@app.command()
+def ask(
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE... QUESTION", help="Files, URLs or file ids, then the question."),
+    ],
+    model: ModelOption = None,
+    windows: Annotated[bool, typer.Option("--windows", help="Ask a long recording piece by piece.")] = False,
+    max_tokens: Annotated[int | None, typer.Option(help="The answer's longest length.")] = None,
+    url: UrlOption = DEFAULT_URL,
+    api_key: KeyOption = None,
+) -> None:
+    """Send files to a running gateway, and stream the answer."""
+    from gateway.cli import ask, client
+
+    options = {"model": model, "windows": windows or None, "max_tokens": max_tokens}
+    with _reporting(OSError), client.connect(url, api_key) as gateway:
+        ask.ask(gateway, words[:-1], words[-1], {name: value for name, value in options.items() if value})
+
+
+@app.command()
+def status(url: UrlOption = DEFAULT_URL, api_key: KeyOption = None, as_json: JsonOption = False) -> None:
+    """Show each worker's state, restarts and last error."""
+    from gateway.cli import client, status
+
+    with _reporting(), client.connect(url, api_key) as gateway:
+        status.show(gateway, as_json=as_json)
+
+
+@app.command()
+def doctor(
+    model: ModelArgument = None,
+    config: ConfigOption = None,
+    preset: PresetOption = None,
+    listen: ListenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check that this machine can serve a config, preset or model."""
+    from gateway.cli import doctor
+    from gateway.config.load import load
+
+    raise typer.Exit(
+        doctor.run(partial(load, config, preset=preset, model=model, listen=listen), as_json=as_json)
+    )
+
+
+@app.command()
+def selftest(
+    model: ModelOption = None,
+    random_weights: Annotated[
+        bool, typer.Option("--random-weights", help="Skip the checks that need sensible answers.")
+    ] = False,
+    url: UrlOption = DEFAULT_URL,
+    api_key: KeyOption = None,
+) -> None:
+    """Prove, through a running gateway, that a model sees and hears."""
+    from gateway.cli import client, selftest
+
+    with _reporting(), client.connect(url, api_key) as gateway:
+        passed = selftest.run(gateway, model, real_weights=not random_weights)
+    raise typer.Exit(0 if passed else 1)
+
+
+@engine_app.command("install")
+def install_engine(version: VersionArgument = "", config: ConfigOption = None) -> None:
+    """Build and verify an engine's environment."""
+    from gateway.cli import engine
+
+    with _reporting(*engine.ERRORS):
+        engine.install(version, config)
+
+
+@engine_app.command("list")
+def list_engines(config: ConfigOption = None) -> None:
+    """Show the engines that avgate can install, and which it has."""
+    from gateway.cli import engine
+
+    with _reporting(*engine.ERRORS):
+        engine.show(config)
+
+
+@engine_app.command("remove")
+def remove_engine(version: VersionArgument, config: ConfigOption = None) -> None:
+    """Delete an engine's environment."""
+    from gateway.cli import engine
+
+    with _reporting(*engine.ERRORS):
+        engine.remove(version, config)

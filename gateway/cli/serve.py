@@ -1,0 +1,142 @@
+"""`avgate serve` and `avgate worker`: the listening socket, signals, and the order of start and stop."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import shlex
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import uvicorn
+import uvloop
+
+from gateway.app import App
+from gateway.cli import logs
+from gateway.cli.main import Failure
+from gateway.config.load import ConfigError
+from gateway.config.schema import Config
+from gateway.config.workers import worker_specs
+from worker import gpu
+
+log = logging.getLogger("avgate")
+
+_DEAD_READER_MS = 120_000  # a client that takes no bytes for this long loses its connection
+
+
+def print_commands(config: Config, *, is_node: bool) -> None:
+    media_dir = None if is_node else (config.cache_dir or config.data_dir / "cache") / "0" / "prepared"
+    for spec in worker_specs(config, gpu.detect() or [gpu.REFERENCE], media_dir):
+        secret = ("KEY", "TOKEN", "SECRET", "PASSWORD")
+        env = [
+            f"{name}={'***' if name.endswith(secret) else shlex.quote(value)}"
+            for name, value in spec.environment.items()
+        ]
+        absent = " (no GPU here: shown for an RTX PRO 6000)" if spec.gpus and not gpu.detect() else ""
+        print(f"# {spec.name}{absent}")
+        print(*env, "\\\n ", shlex.join(spec.command(spec.model, Path("SOCKET"))))
+
+
+def listening_socket(config: Config) -> socket.socket:
+    host, port = config.address
+    try:
+        server = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
+        )
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise Failure(f"Cannot listen on {config.listen}: {reason}. Choose another with --listen.") from None
+    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _DEAD_READER_MS)
+    return server
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # uvicorn would raise the signal again when it is done, before the workers are stopped
+
+
+def run(read_config: Callable[[], Config], *, is_node: bool) -> None:
+    config = read_config()
+    logs.configure(config.log_format)
+    with contextlib.suppress(ValueError, OSError):  # each stream takes two descriptors
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with listening_socket(config) as server:
+        uvloop.run(_serve(config, read_config, server, is_node))
+
+
+async def _serve(
+    config: Config, read_config: Callable[[], Config], listener: socket.socket, is_node: bool
+) -> None:
+    app = App(config, is_node=is_node)
+    server = _Server(
+        uvicorn.Config(
+            app.asgi,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=4096,
+            timeout_keep_alive=75,  # above the 60 s of common load balancers
+        )
+    )
+    reloads = asyncio.Event()
+
+    def stop() -> None:
+        log.info("Stopping at once" if server.should_exit else f"Draining for up to {app.config.drain_s:g} s")
+        server.config.timeout_graceful_shutdown = app.config.drain_s  # type: ignore[assignment]
+        server.force_exit, server.should_exit = server.should_exit, True
+        for task in server.server_state.tasks if server.force_exit else ():
+            task.cancel()
+
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stop)
+    loop.add_signal_handler(signal.SIGINT, stop)
+    loop.add_signal_handler(signal.SIGHUP, reloads.set)
+    chores = []
+    try:
+        await app.start()
+        gc.freeze()
+        url = f"http://{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
+        log.info("Listening on %s", url)
+        chores = [
+            asyncio.create_task(_reload(app, read_config, reloads)),
+            asyncio.create_task(_announce(app, server, url)),
+        ]
+        await server.serve([listener])
+        if errors := app.fleet.fatal_errors():
+            raise Failure("\n".join(errors))
+    finally:
+        for chore in chores:
+            chore.cancel()
+        await app.close()
+
+
+async def _announce(app: App, server: uvicorn.Server, url: str) -> None:
+    while not app.fleet.is_ready():
+        if app.fleet.fatal_errors():
+            server.should_exit = True
+            return
+        await asyncio.sleep(0.1)
+    log.info("Ready: base_url is %s/v1, with %s", url, ", ".join(app.fleet.routes))
+
+
+async def _reload(app: App, read_config: Callable[[], Config], asked: asyncio.Event) -> None:
+    while await asked.wait():
+        asked.clear()
+        try:
+            await app.reload(await asyncio.to_thread(read_config))
+        except ConfigError as error:
+            log.error("The config was not reloaded, and nothing changed: %s", error)
+        else:
+            logs.configure(app.config.log_format)
+            log.info("The config was reloaded")

@@ -1,0 +1,205 @@
+"""Uploaded files. Plain files and hard links, so that gateways can share the folder over NFS.
+
+Format 1:
+
+    FORMAT                     "1"
+    owners/OWNER/ID.json       the record; a file exists from the moment that this does
+    owners/OWNER/ID.data       its bytes, a hard link to the blob
+    blobs/BLAKE3               one for each content; removed when nothing else links to it
+    incoming/                  uploads in progress, each locked by its writer
+
+Every method blocks; callers on the event loop use a thread, except for `find`.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from gateway.errors import ApiError, no_space, quote
+
+FORMAT = "1"
+_ID = re.compile(r"file-[0-9a-f]{32}")
+
+
+class StoreError(Exception):
+    pass
+
+
+class Record(Struct, frozen=True):
+    id: str
+    filename: str
+    purpose: str
+    bytes: int
+    digest: str
+    created_at: int
+    expires_at: int | None = None
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._locked():
+            marker = root / "FORMAT"
+            found = marker.read_text().strip() if marker.exists() else ""
+            if found not in ("", FORMAT):
+                raise StoreError(
+                    f"The files in {root} have format {found}, from a newer avgate. Upgrade avgate."
+                )
+            if not found:
+                marker.write_text(f"{FORMAT}\n")
+            for name in ("owners", "blobs", "incoming"):
+                (root / name).mkdir(exist_ok=True)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with (self._root / "lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    @contextlib.contextmanager
+    def incoming(self) -> Iterator[Path]:
+        """A path to write an upload to. It is gone afterwards, and `sweep` removes it after a crash."""
+        path = self._root / "incoming" / secrets.token_hex(16)
+        try:
+            with path.open("x") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield path
+        except OSError as error:
+            raise no_space(error) from None
+        finally:
+            path.unlink(missing_ok=True)
+
+    def usage(self, owner: str) -> tuple[int, int]:
+        """Files and bytes. One content counts once."""
+        sizes = {}
+        paths = list((self._root / "owners" / owner).glob("*.data"))
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                status = path.stat()
+                sizes[status.st_ino] = status.st_size
+        return len(paths), sum(sizes.values())
+
+    def add(
+        self,
+        owner: str,
+        upload: Path,
+        digest: str,
+        filename: str,
+        purpose: str,
+        lifetime_s: int | None,
+        quota_bytes: int,
+    ) -> Record:
+        now = time.time()
+        record = Record(
+            id=f"file-{int(now * 1e6):014x}{secrets.token_hex(9)}",  # so that names sort by age
+            filename=filename,
+            purpose=purpose,
+            bytes=upload.stat().st_size,
+            digest=digest,
+            created_at=int(now),
+            expires_at=int(now) + lifetime_s if lifetime_s else None,
+        )
+        folder, blob = self._root / "owners" / owner, self._root / "blobs" / digest
+        if not blob.exists():
+            _sync(upload)
+        with self._locked():
+            try:
+                folder.mkdir(exist_ok=True)
+                if not blob.exists():
+                    _sync(upload)
+                    blob.hardlink_to(upload)
+                upload.unlink()
+                (folder / f"{record.id}.data").hardlink_to(blob)
+                if self.usage(owner)[1] > quota_bytes:
+                    raise over_quota(quota_bytes)
+                draft = folder / f"{record.id}.draft"
+                draft.write_bytes(msgspec.json.encode(record))
+                _sync(draft)
+                draft.rename(draft.with_suffix(".json"))
+                _sync(folder)
+            except BaseException:
+                self._remove(owner, record)
+                raise
+        return record
+
+    def find(self, owner: str, file_id: str) -> tuple[Record, Path]:
+        record = (
+            self._read(self._root / "owners" / owner / f"{file_id}.json") if _ID.fullmatch(file_id) else None
+        )
+        if record is None or record.expired:
+            raise ApiError(
+                404, f"There is no file {quote(file_id)}. It may have expired.", code="file_not_found"
+            )
+        return record, self._root / "owners" / owner / f"{file_id}.data"
+
+    @staticmethod
+    def _read(path: Path) -> Record | None:
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Record)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def records(self, owner: str, *, newest_first: bool, after: str | None) -> Iterator[Record]:
+        """`after` need not exist any more, so deleting while paging skips nothing."""
+        for path in sorted((self._root / "owners" / owner).glob("*.json"), reverse=newest_first):
+            later = after is None or (path.stem < after if newest_first else path.stem > after)
+            if later and (record := self._read(path)) and not record.expired:
+                yield record
+
+    def delete(self, owner: str, record: Record) -> None:
+        with self._locked():
+            self._remove(owner, record)
+
+    def _remove(self, owner: str, record: Record) -> None:
+        for suffix in ("json", "draft", "data"):
+            (self._root / "owners" / owner / f"{record.id}.{suffix}").unlink(missing_ok=True)
+        blob = self._root / "blobs" / record.digest
+        if blob.exists() and blob.stat().st_nlink == 1:
+            blob.unlink()
+
+    def sweep(self) -> list[tuple[str, Record]]:
+        """Remove expired files, which are returned with their owners, and what a crash left behind."""
+        expired = []
+        for path in self._root.glob("owners/*/*.json"):
+            if (record := self._read(path)) and record.expired:
+                self.delete(path.parent.name, record)
+                expired.append((path.parent.name, record))
+        with self._locked():
+            for path in self._root.glob("incoming/*"):
+                with contextlib.suppress(OSError), path.open("r+") as file:
+                    if path.stat().st_size or path.stat().st_mtime < time.time() - 5:  # else not yet locked
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        path.unlink()
+            for path in self._root.glob("owners/*/file-*"):
+                if not path.with_suffix(".json").exists():
+                    path.unlink()
+            for path in self._root.glob("blobs/*"):
+                if path.stat().st_nlink == 1:
+                    path.unlink()
+        return expired
+
+
+def over_quota(quota_bytes: int) -> ApiError:
+    message = f"This key's files would pass its quota of {quota_bytes:,} bytes. Delete some first."
+    return ApiError(413, message, code="quota_exceeded")
