@@ -1,0 +1,81 @@
+"""Real engines and tiny checkpoints, made on first use and kept in AVGATE_TEST_HOME."""
+
+import hashlib
+import itertools
+import os
+import subprocess
+from pathlib import Path
+
+import httpx
+import psutil
+
+from tests.support.running import avgate
+
+HOME = Path(os.environ.get("AVGATE_TEST_HOME", "~/.cache/avgate-tests")).expanduser()
+TINY = Path(__file__).with_name("tiny.py")
+START_S = 600
+CPU_ARGS = ["--dtype", "float32", "--enforce-eager", "--skip-mm-profiling"]
+TINY_ARGS = [*CPU_ARGS, "--max-model-len", "16384", "--max-num-seqs", "8"]
+MODALITIES = {259: "I", 260: "V", 261: "A"}
+
+
+def engine(version):
+    """The environment's folder."""
+    done = avgate("engine", "install", version, env={"AVGATE_DATA_DIR": str(HOME)})
+    assert done.returncode == 0, done.stderr
+    return str(HOME / "engines" / version)
+
+
+def checkpoint(family):
+    folder = HOME / "checkpoints" / f"{family}-{hashlib.sha256(TINY.read_bytes()).hexdigest()[:8]}"
+    if not folder.exists():
+        draft = folder.with_name(f"draft-{os.getpid()}")
+        subprocess.run([f"{engine('0.32.0+cpu')}/bin/python", "-P", TINY, family, draft], check=True)
+        draft.rename(folder)
+    return str(folder)
+
+
+def tiny(family="qwen3-omni", version="0.32.0+cpu", args=(), **settings):
+    """A config entry."""
+    return {"model": checkpoint(family), "engine": engine(version), "args": [*TINY_ARGS, *args]} | settings
+
+
+def bypass(gateway, worker):
+    """A client of the worker's own socket: vLLM alone."""
+    argv = psutil.Process(gateway.workers()[worker]["pid"]).cmdline()
+    return httpx.Client(
+        transport=httpx.HTTPTransport(uds=argv[argv.index("--uds") + 1]), base_url="http://vllm", timeout=300
+    )
+
+
+class Answer:
+    """What the model was given, and what it made of it."""
+
+    def __init__(self, reply):
+        assert reply.status_code == 200, reply.text
+        body = reply.json()
+        self.headers = reply.headers
+        self.ids = body["prompt_token_ids"]
+        self.usage = body["usage"]
+        first = body["choices"][0]["logprobs"]["content"][0]
+        self._odds = sorted(each["logprob"] for each in first["top_logprobs"])
+
+    @property
+    def layout(self):
+        """Such as "V140 A13": 140 video tokens, then 13 audio tokens."""
+        return " ".join(
+            f"{MODALITIES[id]}{len(list(run))}" for id, run in itertools.groupby(self.ids) if id in MODALITIES
+        )
+
+    def count(self, letter):
+        return sum(MODALITIES.get(id) == letter for id in self.ids)
+
+    def distance(self, other):
+        return max(abs(ours - theirs) for ours, theirs in zip(self._odds, other._odds, strict=True))
+
+
+MEASURING = {"max_tokens": 1, "temperature": 0, "logprobs": True, "top_logprobs": 5, "return_token_ids": True}
+
+
+def ask(gateway, *content, **fields):
+    return Answer(gateway.post(*content, **MEASURING | fields))

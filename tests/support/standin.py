@@ -1,0 +1,247 @@
+"""A stand-in for `vllm serve`, for quick tests and injected faults.
+
+It appends what happens to the file STANDIN_LOG, a JSON line each. A request steers it by its text:
+
+    !die  exit   !500  a server error   !break  an error in mid-stream   !cut  exit in mid-stream
+    !slow=S  S seconds before the first token   !pace=S  between tokens   !busy=S  compute that long
+    !stale  fail as a confused cache does, once for each uuid seen first   !grow  take 300 MB
+
+STANDIN_START is a line to print before failing to start, and STANDIN_DELAY_S delays the start.
+"""
+
+import argparse
+import asyncio
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+import wave
+from pathlib import Path
+
+from aiohttp import web
+
+parser = argparse.ArgumentParser(allow_abbrev=False)
+parser.add_argument("command")
+parser.add_argument("model")
+parser.add_argument("--uds")
+parser.add_argument("--port", type=int)
+parser.add_argument("--host", default="127.0.0.1")
+parser.add_argument("--served-model-name", default="standin")
+parser.add_argument("--max-model-len", default="auto")
+parser.add_argument("--api-key")
+parser.add_argument("--no-trust-request-mm-kwargs", dest="distrust", action="store_true")
+parser.add_argument("--speaks", action="store_true")
+options, _ = parser.parse_known_args()
+state = {"tokens": 0, "running": 0, "stale": None, "ballast": []}
+routes = web.RouteTableDef()
+
+
+def record(event, **fields):
+    if path := os.environ.get("STANDIN_LOG"):
+        line = {
+            "event": event,
+            "at": time.time(),
+            "pid": os.getpid(),
+            "name": options.served_model_name,
+            **fields,
+        }
+        with Path(path).open("ab", buffering=0) as log:
+            log.write(json.dumps(line).encode() + b"\n")
+
+
+def error(status, message):
+    return web.json_response({"error": {"message": message, "type": "Error", "code": status}}, status=status)
+
+
+def event(payload):
+    return b"data: " + json.dumps(payload, separators=(",", ":")).encode() + b"\n\n"
+
+
+def parts_of(body):
+    turns = body.get("messages") or body.get("input")
+    for turn in turns if isinstance(turns, list) else ():
+        content = turn.get("content") if isinstance(turn, dict) else None
+        yield from content if isinstance(content, list) else [{"text": content}]
+
+
+def text_of(body):
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts_of(body)]
+    return " ".join(text for text in (*texts, body.get("prompt"), body.get("input")) if isinstance(text, str))
+
+
+@web.middleware
+async def guard(request, handler):
+    wrong_key = options.api_key and request.headers.get("Authorization") != f"Bearer {options.api_key}"
+    if wrong_key and request.path.startswith("/v1"):
+        return web.json_response({"error": "Unauthorized"}, status=401)
+    if (
+        request.content_type == "application/json"
+        and options.distrust
+        and b"mm_processor_kwargs" in await request.read()
+    ):
+        return error(400, "Start the server with --trust-request-mm-kwargs only when clients are trusted.")
+    return await handler(request)
+
+
+@routes.get("/health")
+async def health(request):
+    return web.Response()
+
+
+@routes.get("/version")
+async def version(request):
+    return web.json_response({"version": os.environ.get("STANDIN_VERSION", "0.32.0")})
+
+
+@routes.get("/v1/models")
+async def models(request):
+    context = 16384 if options.max_model_len == "auto" else int(options.max_model_len)
+    entry = {"id": options.served_model_name, "root": options.model, "max_model_len": context}
+    return web.json_response({"object": "list", "data": [entry]})
+
+
+@routes.get("/v1/audio/speech")
+async def speech(request):
+    return web.Response(status=405 if options.speaks else 404)
+
+
+@routes.get("/metrics")
+async def metrics(request):
+    name = "vllm:generation_tokens_total"
+    return web.Response(
+        text=f'# HELP {name} Tokens.\n# TYPE {name} counter\n{name}{{engine="0"}} {state["tokens"]}\n'
+    )
+
+
+@routes.post("/tokenize")
+async def tokenize(request):
+    body = await request.json()
+    images = sum(isinstance(part, dict) and "image_url" in part for part in parts_of(body))
+    return web.json_response({"count": len(text_of(body)) // 4 + 1 + 64 * images})
+
+
+@routes.post("/sleep")
+@routes.post("/wake_up")
+async def sleep_or_wake(request):
+    record(request.path[1:])
+    return web.Response(status=200 if os.environ.get("VLLM_SERVER_DEV_MODE") == "1" else 404)
+
+
+@routes.post("/v1/audio/transcriptions")
+@routes.post("/v1/audio/translations")
+async def transcribe(request):
+    """It hears each piece's length."""
+    form = await request.post()
+    with wave.open(form["file"].file) as piece:
+        seconds = piece.getnframes() / piece.getframerate()
+    record("request", path=request.path, seconds=seconds, body={k: v for k, v in form.items() if k != "file"})
+    await asyncio.sleep(float(os.environ.get("STANDIN_HEARING_S", 0)))
+    text = os.environ.get("STANDIN_HEARS", f"{seconds:.1f} seconds of speech.")
+    return web.json_response(
+        {"text": text, "language": "en", "segments": [{"start": 0, "end": seconds, "text": text}]}
+    )
+
+
+@routes.post(
+    "/v1/{route:chat/completions|completions|embeddings|rerank|responses|messages|messages/count_tokens}"
+)
+async def generate(request):
+    body = await request.json()
+    state["running"] += 1
+    record("request", path=request.path, body=body, headers=dict(request.headers), running=state["running"])
+    try:
+        return await answer(request, body)
+    except (asyncio.CancelledError, ConnectionError):
+        record("aborted")
+        raise
+    except (TypeError, ValueError, AttributeError) as fault:
+        return error(400, str(fault))
+    finally:
+        state["running"] -= 1
+
+
+async def answer(request, body):
+    text = text_of(body)
+    orders = dict(re.findall(r"!(\w+)=?([\d.]*)", text))
+    uuids = [part.get("uuid") for part in parts_of(body) if isinstance(part, dict)]
+    await asyncio.sleep(float(orders.get("slow", 0)))
+    if "die" in orders:
+        os._exit(0)
+    if "500" in orders:
+        return error(500, "Failed to apply the processor on data={'text': 'the whole prompt'}")
+    if "stale" in orders and state["stale"] in (None, uuids):
+        state["stale"] = uuids
+        return error(500, "Expected a cached item for mm_hash=1")
+    if "grow" in orders:
+        state["ballast"].append(b"x" * (300 << 20))
+    if "busy" in orders:
+        until = time.monotonic() + float(orders["busy"])
+        while time.monotonic() < until:
+            pass
+
+    count = min(int(body.get("max_tokens") or 4), 100_000)
+    words = [hashlib.sha256(json.dumps([text, uuids]).encode()).hexdigest()[:8], *[" word"] * (count - 1)]
+    usage = {"prompt_tokens": 10, "completion_tokens": count, "total_tokens": 10 + count}
+    head = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": options.served_model_name}
+    if not body.get("stream"):
+        state["tokens"] += count
+        choice = {
+            "index": 0,
+            "message": {"role": "assistant", "content": "".join(words)},
+            "finish_reason": "length",
+        }
+        return web.json_response(head | {"choices": [choice], "usage": usage})
+
+    reply = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await reply.prepare(request)
+    head["object"] = "chat.completion.chunk"
+    for number, word in enumerate(words):
+        delta = {"content": word} | ({"audio": {"data": "UklGRg=="}} if options.speaks else {})
+        await reply.write(event(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}))
+        state["tokens"] += 1
+        await asyncio.sleep(float(orders.get("pace", 0)))
+        if number == 1 and "cut" in orders:
+            await asyncio.sleep(0.1)
+            os._exit(0)
+        if number == 1 and "break" in orders:
+            await reply.write(b'data: {"error":{"message":"The engine failed","code":500}}\n\n')
+            break
+    if (body.get("stream_options") or {}).get("include_usage"):
+        await reply.write(event(head | {"choices": [], "usage": usage}))
+    await reply.write(b"data: [DONE]\n\n")
+    return reply
+
+
+def main():
+    # Like vLLM's EngineCore, this child does not notice its parent's death.
+    core = subprocess.Popen(["sleep", "3600"]).pid if options.uds else None
+    record(
+        "start",
+        argv=sys.argv[1:],
+        core=core,
+        env={k: v for k, v in os.environ.items() if re.match("VLLM|CUDA|AVG", k)},
+    )
+    print("(EngineCore pid=1) INFO 01-01 00:00:00 [core.py:1] Starting to load model", flush=True)
+    time.sleep(float(os.environ.get("STANDIN_DELAY_S", 0)))
+    if cause := os.environ.get("STANDIN_START"):
+        print(f"(EngineCore pid=1) ERROR 01-01 00:00:00 [core.py:1] {cause}")
+        sys.exit("(APIServer pid=1) RuntimeError: Engine core initialization failed. See root cause above.")
+    record("listening")
+    app = web.Application(middlewares=[guard], client_max_size=1 << 30)
+    app.add_routes(routes)
+    where = {"path": options.uds} if options.uds else {"host": options.host, "port": options.port}
+    web.run_app(
+        app,
+        **where,
+        print=None,
+        handler_cancellation=True,
+        access_log=None,
+        shutdown_timeout=0.1,
+        backlog=4096,
+    )
+
+
+main()
