@@ -186,7 +186,9 @@ class Worker:
             await self.traffic.prove()
         except WorkerError as error:
             await asyncio.sleep(1)  # the engine logs its traceback after the API server answers
-            raise await server.fault(error.cause) from None
+            fault = await server.fault(error.cause)
+            fault.permanent |= error.permanent
+            raise fault from None
 
     async def _see_memory_free(self) -> None:
         """The driver frees a dead process's memory some seconds after the process is gone."""

@@ -116,6 +116,7 @@ def ask(
     ],
     model: ModelOption = None,
     windows: Annotated[bool, typer.Option("--windows", help="Ask a long recording piece by piece.")] = False,
+    temperature: Annotated[float | None, typer.Option(help="0 gives the likeliest answer.")] = None,
     max_tokens: Annotated[int | None, typer.Option(help="The answer's longest length.")] = None,
     url: UrlOption = DEFAULT_URL,
     api_key: KeyOption = None,
@@ -123,9 +124,19 @@ def ask(
     """Send files to a running gateway, and stream the answer."""
     from gateway.cli import ask, client
 
-    options = {"model": model, "windows": windows or None, "max_tokens": max_tokens}
+    options = {
+        "model": model,
+        "windows": windows or None,
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+    }
     with _reporting(OSError), client.connect(url, api_key) as gateway:
-        ask.ask(gateway, words[:-1], words[-1], {name: value for name, value in options.items() if value})
+        ask.ask(
+            gateway,
+            words[:-1],
+            words[-1],
+            {name: value for name, value in options.items() if value is not None},
+        )
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Every key of the config file. docs/configuration.md describes them."""
 
+import ipaddress
 import os
 import re
 import shlex
@@ -61,6 +62,10 @@ def _url(value: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.port == 0:
         raise ValueError("expected a URL such as http://gpu-2:8000; a key goes in `api_key`")
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
+
+
+def _private_host(entry: str) -> str:
+    return str(ipaddress.ip_network(entry, strict=False)) if "/" in entry else entry.lower()
 
 
 def _token(secret: SecretStr) -> SecretStr:
@@ -191,7 +196,9 @@ class Model(Section):
 
 class Media(Section):
     local_folders: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = ()
-    private_hosts: Names = ()
+    private_hosts: Annotated[
+        tuple[Annotated[str, AfterValidator(_private_host)], ...], BeforeValidator(_listed)
+    ] = ()
     max_parts: PositiveInt = 1024
     max_inline_bytes: Size = ByteSize(512 << 20)
     max_url_bytes: Size = ByteSize(2 * GiB)

@@ -66,7 +66,8 @@ class LocalBackend(Backend, Traffic):
         try:
             await self._canary(self, True)
         except ApiError as error:
-            raise WorkerError(f"Its first request failed: {error.message}") from None
+            permanent = error.code == "backend_misconfigured"
+            raise WorkerError(f"Its first request failed: {error.message}", permanent=permanent) from None
 
     async def ping(self) -> bool:
         try:

@@ -18,6 +18,7 @@ _FORMATS = (
     "wav,w64,aiff,au,caf,flac,mp3,aac,loas,ac3,eac3,dts,dtshd,truehd,mlp,amr,amrnb,amrwb,ape,wv,tta,tak,mpc,mpc8,"
     "dsf,iff,voc,gsm,ilbc,qcp,dss,oma,shn,nistsphere,ircam,xwma,codec2"
 )
+_ADTS_RATES = (96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000, 7350)
 _MAX_BACKWARD_S = 1
 _MAX_FORWARD_S = 3600
 
@@ -35,6 +36,9 @@ class Clock:
         self.tick_s = float(stream.time_base or 1)
         rate = stream.guessed_rate if stream.type == "video" else None
         self._usual = max(1, round(1 / (rate or 25) / self.tick_s)) if stream.type == "video" else 0
+        # FFmpeg times a raw AAC stream by its first sample rate, even after that changes.
+        self._is_adts = stream.container.format.name == "aac"
+        self._first_rate = 0
         self._next: int | None = None
         self._last = 0
         self._shift = 0
@@ -46,6 +50,11 @@ class Clock:
         pts, dts, duration = packet.pts, packet.dts, packet.duration
         if not duration or duration < 0:
             duration = packet.duration = self._usual
+        if self._is_adts and packet.size > 2:
+            hertz = _ADTS_RATES[min(memoryview(packet)[2] >> 2 & 15, 12)]
+            self._first_rate = self._first_rate or hertz
+            duration = packet.duration = duration * self._first_rate // hertz
+            pts = dts = None
         if pts is None:
             self.guessed = True
             pts = packet.pts = dts = dts if dts is not None else (self._next or 0) - self._shift
