@@ -14,7 +14,10 @@ from urllib.parse import unquote, urlsplit
 
 import av
 import numpy as np
+import pillow_heif
 from PIL import Image
+
+pillow_heif.register_heif_opener()
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
 UPRIGHT = ["red", "green", "blue"]

@@ -69,7 +69,8 @@ class Gateway:
             argv = [sys.executable, "-m", "gateway", command, "--config", self.config_path]
             self.process = subprocess.Popen(argv, stderr=log, env=os.environ | (env or {}))
         listening = wait_for(
-            lambda: re.search(r"Listening on (\S+)", self.log) or self.process.poll() is not None, 60
+            lambda: re.search(r"Listening on (http://[\d.:]+)", self.log) or self.process.poll() is not None,
+            60,
         )
         assert listening is not True, self.log
         self.url = listening[1]
@@ -240,7 +241,7 @@ class Lab:
         return [
             each
             for each in self.events("request")
-            if not each.get("headers", {}).get("X-Request-Id", "").startswith("avgate-")
+            if not each.get("headers", {}).get("x-request-id", "").startswith("avgate-")
         ]
 
     def last(self):

@@ -135,7 +135,7 @@ async def sleep_or_wake(request):
 async def transcribe(request):
     """It hears each piece's length."""
     form = await request.post()
-    with wave.open(form["file"].file) as piece:
+    with wave.open(form["file"].file, "rb") as piece:
         seconds = piece.getnframes() / piece.getframerate()
     record("request", path=request.path, seconds=seconds, body={k: v for k, v in form.items() if k != "file"})
     await asyncio.sleep(float(os.environ.get("STANDIN_HEARING_S", 0)))
@@ -151,7 +151,13 @@ async def transcribe(request):
 async def generate(request):
     body = await request.json()
     state["running"] += 1
-    record("request", path=request.path, body=body, headers=dict(request.headers), running=state["running"])
+    record(
+        "request",
+        path=request.path,
+        body=body,
+        headers={name.lower(): value for name, value in request.headers.items()},
+        running=state["running"],
+    )
     try:
         return await answer(request, body)
     except (asyncio.CancelledError, ConnectionError):

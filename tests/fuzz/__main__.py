@@ -1,0 +1,42 @@
+"""Coverage-guided fuzzing, with atheris installed: python -m tests.fuzz CHECK -max_total_time=60"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["gateway", "worker", "yaml"]):
+    from gateway.config.load import PRESETS
+    from tests.fuzz import checks
+
+SEEDS = {
+    "request_body": [
+        b'{"messages":[{"role":"system","content":[{"type":"video_url","video_url":{"url":"a"},"fps":2,"start":"1:2s"}]},'
+        b'{"role":"user","content":[{"type":"file","file":{"file_id":"a","video_metadata":{"end_offset":"4s"}}},'
+        b'{"type":"video","video":["a",{"url":"b"}]},{"text":"a","uuid":1},{"type":"tool_result","content":[{"source":{}}]}]}],'
+        b'"mm_processor_kwargs":{"fps":[1],"use_audio_in_video":false},"media_io_kwargs":{"video":{"num_frames":-1}}}'
+    ],
+    "data_uri": [b"data:video/jpeg;base64,QUJD,QU\\/D\\n", b"data:text/plain,%41"],
+    "stream_events": [
+        b'\x07data: {"a":1}\n\ndata: {"error":{"message":"a","code":400,"param":"b"}}\n\nevent: '
+        b"error\ndata: {}\n\n"
+    ],
+    "config": [
+        *(path.read_bytes() for path in PRESETS.iterdir()),
+        b"listen: a:1\nkeys: [a, {key: b, models: m}]\nmedia: {cache_bytes: 1GiB, local_folders: ~/a, "
+        b"private_hosts: 10.0.0.0/8}\n"(
+            b"models: {m: &m {model: a, urls: 'http://b:1/v1', aliases: [{name: c, defaults: {t: 1}, "
+            b"fallbacks: n}]}, n: {model: ./a}}"
+        ),
+    ],
+}
+
+name, *options = sys.argv[1:]
+with tempfile.TemporaryDirectory() as corpus:
+    for number, seed in enumerate(SEEDS[name]):
+        Path(corpus, str(number)).write_bytes(seed)
+    atheris.Setup(
+        [sys.argv[0], corpus, f"-artifact_prefix={tempfile.gettempdir()}/", *options], getattr(checks, name)
+    )
+    atheris.Fuzz()

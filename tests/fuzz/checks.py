@@ -1,0 +1,81 @@
+"""What must hold of each parser for any bytes at all."""
+
+import asyncio
+import contextlib
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+
+from gateway.config.load import ConfigError, load
+from gateway.errors import ApiError
+from gateway.media import inline
+from gateway.parts import LongString
+from gateway.rewrite import body, slots
+from gateway.routing.relay import Reply
+
+_loop = asyncio.new_event_loop()
+
+
+def request_body(data):
+    try:
+        parsed, _ = slots.extract(*body.parse(data), 16)
+    except ApiError as error:
+        assert 400 <= error.status < 500
+        return None
+    messages = parsed.get("messages")
+    if isinstance(messages, list):
+        slots.move_to_user_turns(messages)
+    written = slots.fill(parsed, lambda slot: [])
+    msgspec.json.encode(written)
+    for message in written["messages"] if isinstance(messages, list) else ():
+        content = message.get("content") if isinstance(message, dict) else None
+        for part in content if isinstance(content, list) else ():
+            assert not isinstance(part, dict) or not {
+                "uuid",
+                "image_url",
+                "video_url",
+                "audio_url",
+                "input_audio",
+            } & set(part)
+    return written
+
+
+def data_uri(data):
+    for reference in (LongString(memoryview(data)), data.decode(errors="ignore")):
+        with contextlib.suppress(ApiError):
+            for payload in inline.parse(reference)[0]:
+                assert sum(map(len, payload.decode())) <= payload.size + 3
+
+
+def stream_events(data):
+    """The first byte is the size of the chunks that the rest arrives in."""
+    step, stream = (data[0] % 40 + 1, data[1:]) if data else (1, b"")
+    chunks = (stream[at : at + step] for at in range(0, len(stream), step))
+
+    async def readany():
+        return next(chunks, b"")
+
+    async def relay():
+        reply, passed = (
+            Reply(SimpleNamespace(headers={}, content=SimpleNamespace(readany=readany)), None, "m"),
+            [],
+        )
+        try:
+            while events := await reply.more():
+                passed.append(events)
+        except ApiError as error:
+            assert 400 <= error.status < 600
+            assert stream.startswith(b"".join(passed))
+        else:
+            assert b"".join(passed) == stream
+        assert all(events.endswith(b"\n\n") for events in passed[:-1])
+
+    _loop.run_until_complete(relay())
+
+
+def config(data):
+    with tempfile.NamedTemporaryFile() as file, contextlib.suppress(ConfigError):
+        Path(file.name).write_bytes(data)
+        assert load(Path(file.name)).models

@@ -1,0 +1,172 @@
+"""The official client against the gateway, and what happens when either end goes away."""
+
+import json
+import re
+
+import httpx
+import openai
+import pytest
+
+from tests.support.media import clip, part
+from tests.support.running import user, wait_for
+
+
+@pytest.fixture(scope="module")
+def gateway(shared_lab):
+    brief = {
+        "name": "brief",
+        "defaults": {"max_tokens": 2, "chat_template_kwargs": {"enable_thinking": False}},
+    }
+    return shared_lab.gateway(
+        {"qwen": shared_lab.model(aliases=["gpt-4o", "org/name", brief])}, log_format="json"
+    )
+
+
+def test_replies_name_the_model_that_was_asked_for(gateway, shared_lab):
+    create = gateway.client().chat.completions.create
+    assert create(model="gpt-4o", messages=[user("Hi")]).model == "gpt-4o"
+    chunks = list(
+        create(model="gpt-4o", messages=[user("Hi")], stream=True, stream_options={"include_usage": True})
+    )
+    assert ({chunk.model for chunk in chunks}, len(chunks), chunks[-1].usage.total_tokens) == (
+        {"gpt-4o"},
+        5,
+        14,
+    )
+    assert shared_lab.last()["model"] == "qwen"
+
+
+def test_models_and_aliases_are_listed(gateway):
+    models = gateway.client().models
+    assert [model.id for model in models.list()] == ["qwen", "gpt-4o", "org/name", "brief"]
+    assert (models.retrieve("org/name").parent, models.retrieve("qwen").max_model_len) == ("qwen", 16384)
+    with pytest.raises(openai.NotFoundError, match="Choose from: qwen, gpt-4o"):
+        gateway.client().chat.completions.create(model="other", messages=[user("Hi")])
+
+
+def test_an_alias_has_defaults_that_a_request_overrides(gateway, shared_lab):
+    gateway.post("Hi", model="brief", chat_template_kwargs={"other": 1})
+    assert (shared_lab.last()["max_tokens"], shared_lab.last()["chat_template_kwargs"]) == (
+        2,
+        {"enable_thinking": False, "other": 1},
+    )
+    gateway.post("Hi", model="brief", max_tokens=3)
+    assert shared_lab.last()["max_tokens"] == 3
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/sleep",
+        "/tokenize",
+        "/invocations",
+        "/v1/load_lora_adapter",
+        "/v1/chat/completions/render",
+        "/v1/%2e%2e/sleep",
+    ],
+)
+def test_only_listed_paths_reach_a_worker(gateway, shared_lab, path):
+    reply = gateway.http.post(path, json={})
+    assert (reply.status_code, reply.json()["error"]["code"], shared_lab.events("sleep")) == (
+        404,
+        "unknown_route",
+        [],
+    )
+
+
+def test_request_ids_go_both_ways_and_other_headers_do_not(gateway, shared_lab):
+    reply = gateway.post("Hi", headers={"X-Request-Id": "mine-1", "X-Vllm-Priority": "-9"})
+    forwarded = shared_lab.requests()[-1]["headers"]
+    assert reply.headers["x-request-id"] == forwarded["x-request-id"] == "mine-1"
+    assert not {"x-vllm-priority", "authorization"} & set(forwarded)
+    assert re.fullmatch(
+        "[0-9a-f]{24}", gateway.post("Hi", headers={"X-Request-Id": 'a" status=200'}).headers["x-request-id"]
+    )
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_cancels_the_work(gateway, shared_lab, stream):
+    before = len(shared_lab.events("aborted"))
+    body = {"messages": [user("!pace=60" if stream else "!slow=60")], "stream": stream}
+    with pytest.raises(httpx.ReadTimeout):
+        gateway.http.post("/v1/chat/completions", json=body, timeout=0.3)
+    wait_for(
+        lambda: len(shared_lab.events("aborted")) > before and not gateway.workers()["qwen-0"]["in_flight"], 5
+    )
+    assert gateway.metric("avgate_requests_total", outcome="cancelled") >= 1
+
+
+def test_an_error_in_mid_stream_keeps_each_apis_envelope(gateway):
+    with pytest.raises(openai.APIError, match="The engine failed"):
+        list(gateway.client().chat.completions.create(model="qwen", messages=[user("!break")], stream=True))
+    with pytest.raises(openai.APIError, match="The engine failed"):
+        list(gateway.client().responses.create(model="qwen", input="!break", stream=True))
+    last = gateway.post("!break", path="/v1/messages", stream=True).text.split("\n\n")[-2]
+    assert (
+        last
+        == 'event: error\ndata: {"type":"error","error":{"type":"api_error","message":"The engine failed"}}'
+    )
+    assert gateway.post("Hi", path="/v1/messages", model="other").json()["error"]["type"] == "not_found_error"
+
+
+def test_a_500_is_passed_on_without_its_echo_and_ejects_nobody(gateway, shared_lab):
+    before = len(shared_lab.requests())
+    reply = gateway.post("!500")
+    assert (reply.status_code, reply.json()["error"]["message"]) == (500, "Failed to apply the processor")
+    assert (len(shared_lab.requests()), gateway.post("Hi").status_code) == (before + 1, 200)
+
+
+def test_a_confused_cache_gets_new_uuids_which_later_requests_keep(gateway, shared_lab):
+    assert [gateway.post(part(clip()), "!stale").status_code for _ in range(2)] == [200, 200]
+    first, retried, later = (
+        each["body"]["messages"][0]["content"][0]["uuid"] for each in shared_lab.requests()[-3:]
+    )
+    assert first != retried == later
+
+
+def test_speech_is_refused_by_a_text_server_and_passed_through_from_one_that_speaks(gateway, lab):
+    speech = {"modalities": ["text", "audio"], "audio": {"voice": "Ethan", "format": "wav"}}
+    assert gateway.post("Hi", **speech).json()["error"]["param"] == "modalities"
+    speaking = lab.gateway(
+        {"omni": {"model": lab.checkpoint("qwen3-omni"), "urls": lab.server("--speaks").url}}
+    )
+    assert '"audio":{"data":"UklGRg=="}' in speaking.post("Hi", stream=True, **speech).text
+
+
+@pytest.mark.parametrize(
+    "body", [b"", b"[]", b"{", b'{"model": 5}', b'{"messages": "\xff"}', '{"a": 1}'.encode("utf-16")]
+)
+def test_a_malformed_body_gets_a_400(gateway, body):
+    reply = gateway.http.post("/v1/chat/completions", content=body)
+    assert (reply.status_code, reply.json()["error"]["type"]) == (400, "invalid_request_error")
+
+
+def test_a_request_leaves_one_log_line_and_its_phases_but_no_words(gateway):
+    reply = gateway.post(part(clip(7)), "CONFIDENTIAL", stream=True)
+    assert re.findall(r"(\w+);dur", reply.headers["server-timing"]) == [
+        "load",
+        "probe",
+        "queue",
+        "plan",
+        "prepare",
+        "engine",
+    ]
+    (line,) = wait_for(
+        lambda: [line for line in gateway.log.splitlines() if reply.headers["x-request-id"] in line]
+    )
+    assert (
+        json.loads(line).items()
+        >= {"model": "qwen", "status": 200, "worker": "qwen-0", "media_tokens": 918}.items()
+    )
+    assert "CONFIDENTIAL" not in gateway.log
+
+
+def test_metrics_hold_the_workers_series_and_no_clients_text(gateway):
+    gateway.post(part(clip()), stream=True)
+    gateway.post("Hi", model="INVENTED")
+    gateway.http.get("/v1/INVENTED")
+    assert "INVENTED" not in gateway.http.get("/metrics").text
+    assert gateway.metric("avgate_tokens_total", model="qwen", modality="video") >= 840
+    assert gateway.metric("avgate_first_token_seconds_count", model="qwen") >= 1
+    assert gateway.metric("avgate_worker_state", worker="qwen-0", state="ready") == 1
+    assert gateway.metric("vllm:generation_tokens_total", worker="qwen-0") > 0

@@ -1,0 +1,168 @@
+import codecs
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.config.load import PRESETS, ConfigError, load
+from gateway.config.workers import worker_specs
+from tests.support.running import avgate
+from worker import flags, gpu
+
+CLEAN = """\
+listen: 127.0.0.1:9000
+models:
+  qwen:
+    model: org/name
+    aliases: [gpt-4o]
+    engine: "0.32.0"
+    args: [--max-model-len, "16384", --limit-mm-per-prompt, '{"image": 4}']
+    env: {FLAG: "1", CODE: "007"}
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "avgate.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load(tmp_path / "avgate.yaml")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        codecs.BOM_UTF8 + CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("127.0.0.1:9000", "9000").replace("[gpt-4o]", "gpt-4o") + "keys:\n",
+        CLEAN.replace('"1"', "true")
+        .replace('"007"', "007")
+        .replace('"16384"', "16384")
+        .replace('"0.32.0"', "0.32.0"),
+        CLEAN.replace('--max-model-len, "16384"', "--max-model-len 16384"),
+        CLEAN.replace(
+            """[--max-model-len, "16384", --limit-mm-per-prompt, '{"image": 4}']""",
+            """>
+      --max-model-len 16384 \\
+      --limit-mm-per-prompt '{"image": 4}'""",
+        ),
+    ],
+)
+def test_a_config_as_people_type_it(read, typed):
+    assert read(typed).model_dump() == read(CLEAN).model_dump()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("- a", "line 1: the file: expected `key: value`"),
+        (CLEAN.replace("    aliases", "\taliases"), "line 5: .* not tabs"),
+        (
+            CLEAN.replace("aliases", "alias"),
+            r"line 5: models.qwen.alias: unknown key; did you mean `aliases`\?",
+        ),
+        (CLEAN + "replicas: 2", "line 9: replicas: .* check its indentation"),
+        (CLEAN + "    replicas: many", "line 9: models.qwen.replicas: Input should be a valid integer"),
+        (CLEAN + "    model: other", "line 9: models.qwen.model: this key appears twice"),
+        (CLEAN + "    urls: http://gpu-2", "has no effect with `urls`"),
+        (CLEAN + "    ears: nobody", "line 9: .* not another of the models"),
+        (CLEAN.replace("gpt-4o", "qwen"), "used twice"),
+        (CLEAN + "keys: ['${AVGATE_UNSET}']", "line 9: keys.0: .* AVGATE_UNSET is not set"),
+        (CLEAN + "keys: ['SECRET one']", "line 9: keys.0.key: a key is printable"),
+        (CLEAN + "keys: [SECRET: : ]", "line 9"),
+        (CLEAN + "media: {private_hosts: [10.0.0/8]}", "line 9: media.private_hosts"),
+        (CLEAN.replace("127.0.0.1", "0.0.0.0"), "Set `keys`"),
+        (CLEAN.replace("name", "n\xe4me").encode("cp1252"), "not UTF-8"),
+        ("a: &a [*a]", "not usable YAML"),
+    ],
+)
+def test_an_error_names_its_line_and_cause(read, text, message):
+    with pytest.raises(ConfigError, match=message) as refusal:
+        read(text)
+    assert "SECRET" not in str(refusal.value)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, len(CLEAN)),
+            st.integers(0, 12),
+            st.text("[]{}:,-&*!|>'\"#\n\t ~?<0a$/", max_size=4),
+        ),
+        max_size=4,
+    )
+)
+def test_any_edit_gives_a_config_or_a_config_error(tmp_path_factory, edits):
+    text = CLEAN
+    for at, length, typed in edits:
+        text = text[:at] + typed + text[at + length :]
+    path = tmp_path_factory.getbasetemp() / "edited.yaml"
+    path.write_text(text)
+    try:
+        assert load(path).models
+    except ConfigError as error:
+        assert str(error)
+
+
+def test_paths_are_relative_to_the_file_and_variables_expand(read, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "0123")
+    config = read("data_dir: data\nkeys: ${MY_KEY}\nmodels: {a: {model: ./weights}}")
+    assert (config.data_dir, config.models["a"].model) == (tmp_path / "data", str(tmp_path / "weights"))
+    assert config.keys[0].key.get_secret_value() == "0123"
+
+
+def test_later_options_win():
+    merged = flags.parse(
+        ["--a", "1", "--enable-x", "-tp", "1", "--keep"],
+        ["--a=-1", "--no-enable_x", "--tensor_parallel_size", "2"],
+    )
+    assert flags.words(merged) == ["--a", "-1", "--tensor-parallel-size", "2", "--keep", "--no-enable-x"]
+    assert flags.number(flags.parse(["--n", "16K"]), "--n") == 16384
+
+
+@pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.iterdir()))
+def test_every_preset_has_a_dry_run(preset):
+    done = avgate("serve", "--preset", preset, "--dry-run")
+    assert (
+        done.returncode,
+        "/bin/vllm serve " in done.stdout,
+        "--trust-request-mm-kwargs" in done.stdout,
+    ) == (0, True, True)
+
+
+def test_blackwells_overrides_apply_there_only_and_a_users_options_win(read):
+    config = read("models: {mine: {model: Qwen/Qwen3-Omni-30B-A3B-Instruct, args: --max-num-seqs 2}}")
+    (blackwell,), (hopper,) = (
+        worker_specs(config, [replace(gpu.REFERENCE, arch=arch)], None) for arch in ("sm_120", "sm_90")
+    )
+    assert (blackwell.flags["--moe-backend"], "--moe-backend" in hopper.flags) == (("triton",), False)
+    assert (hopper.flags["--max-num-seqs"], hopper.flags["--tool-call-parser"]) == (("2",), ("hermes",))
+
+
+def test_a_gpu_that_is_absent_or_too_small_is_explained(lab):
+    env = {"AVGATE_DATA_DIR": str(lab.folder / "data")}
+    for cards, remedy in (((), "--preset cpu"), (((24, 24),), "--preset qwen2.5-omni")):
+        done = avgate("serve", "--listen", "127.0.0.1:0", env=env | lab.gpus(*cards))
+        assert (done.returncode, remedy in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+
+
+def test_doctor_gives_each_failure_a_remedy(lab):
+    model = lab.checkpoint("qwen3-omni")
+    with (lab.folder / "qwen3-omni/model.safetensors").open("wb") as weights:
+        weights.truncate(30 << 30)
+    env = {"AVGATE_DATA_DIR": str(lab.folder / "data")}
+    taken = f"127.0.0.1:{lab.server().port}"
+    for card, listen, failed in (
+        ((96, 96), "0", set()),
+        ((24, 24), taken, {"memory", "port"}),
+        ((96, 20), "0", {"memory"}),
+    ):
+        done = avgate("doctor", model, "--listen", listen, "--json", env=env | lab.gpus(card))
+        findings = [each for each in json.loads(done.stdout)["findings"] if each["check"] != "disk"]
+        assert {each["check"] for each in findings if each["status"] == "fail"} == failed
+        assert all(each["remedy"] for each in findings if each["status"] != "ok")
+        assert done.returncode == (not json.loads(done.stdout)["ok"])

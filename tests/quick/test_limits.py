@@ -1,0 +1,222 @@
+"""No file hurts the server."""
+
+import signal
+import socket
+import struct
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import media
+from tests.support.media import clip, part
+from tests.support.running import wait_for
+from tests.support.web import Site
+
+
+@pytest.fixture(scope="module")
+def gateway(shared_lab):
+    (shared_lab.folder / "allowed").mkdir()
+    limits = {
+        "max_inline_bytes": "2MiB",
+        "max_duration_s": 60,
+        "max_video_pixels": 640 * 480,
+        "max_parts": 4,
+        "in_flight_bytes": "5MiB",
+        "decode_timeout_s": 3,
+        "url_timeout_s": 0.5,
+        "cache_bytes": "1MiB",
+        "private_hosts": "127.0.0.1",
+        "local_folders": str(shared_lab.folder / "allowed"),
+    }
+    return shared_lab.gateway({"qwen": shared_lab.model()}, media=limits)
+
+
+def huge_png(width, height):
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    return media.image()[:12] + header + struct.pack(">I", zlib.crc32(header)) + media.image()[33:]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: [part(bytes(3 << 20))], "Upload it"),
+        (lambda: [part(media.video(size=(64, 64), times=[0, 100], sound=None))], "longer than the limit"),
+        (lambda: [part(media.video(0.1, (1280, 720), sound=None))], "1280x720"),
+        (lambda: [part(huge_png(50000, 50000))], "50000x50000"),
+        (lambda: [part(media.image())] * 5, "4 media parts"),
+    ],
+)
+def test_past_a_limit_is_refused(gateway, content, cause):
+    reply = gateway.post(*content())
+    assert (reply.status_code, cause in reply.json()["error"]["message"]) == (413, True), reply.text
+
+
+@pytest.mark.parametrize("depth", [200, 100_000])
+def test_deep_nesting_is_refused(gateway, depth):
+    reply = gateway.http.post("/v1/chat/completions", content='{"a":' + "[" * depth + "]" * depth + "}")
+    assert (reply.status_code, "nested" in reply.text) == (400, True)
+
+
+def post_partly(gateway, declared, sent):
+    connection = socket.create_connection(("127.0.0.1", int(gateway.url.rpartition(":")[2])))
+    connection.sendall(
+        b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % declared
+        + bytes(sent)
+    )
+    return connection
+
+
+def test_an_oversized_body_is_refused_before_it_is_sent(gateway):
+    with post_partly(gateway, 1 << 30, 0) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_bytes_in_flight_are_bounded_over_all_requests_and_small_ones_still_pass(gateway):
+    with post_partly(gateway, 6 << 20, 4 << 20):
+        wait_for(lambda: gateway.metric("avgate_media_in_flight_bytes") == 4 << 20)
+        refused = gateway.post(part(bytes(2 << 20)))
+        assert (refused.status_code, refused.headers["retry-after"]) == (429, "2")
+        assert gateway.post("Hi").status_code == 200
+    wait_for(lambda: gateway.metric("avgate_media_in_flight_bytes") == 0)
+
+
+def test_a_download_that_drips_is_given_up(gateway):
+    def drip(out):
+        for _ in range(30):
+            out.write(b"x")
+            time.sleep(0.1)
+
+    with Site({"/": drip}) as site:
+        assert "took over 0.5 s" in gateway.post({"type": "video_url", "video_url": site.url}).text
+
+
+def test_a_path_cannot_leave_its_folder(gateway, shared_lab):
+    allowed, secret = shared_lab.folder / "allowed", shared_lab.folder / "allowed-not.png"
+    secret.write_bytes(media.image())
+    (allowed / "link.png").symlink_to(secret)
+    (allowed / "own.png").write_bytes(media.image())
+    for path in (
+        secret,
+        allowed / "link.png",
+        f"{allowed}/../allowed-not.png",
+        f"file://{allowed}/%2e%2e/allowed-not.png",
+        f"{allowed}/\0",
+    ):
+        assert (
+            gateway.post({"type": "image", "image": str(path)}).json()["error"]["code"] == "path_not_allowed"
+        )
+    first = gateway.inspect({"type": "image", "image": str(allowed / "own.png")})
+    (allowed / "own.png").write_bytes(media.image(media.picture((64, 64))))
+    assert (
+        gateway.inspect({"type": "image", "image": str(allowed / "own.png")})["tokens"]["media"]
+        != first["tokens"]["media"]
+    )
+
+
+def stalled_job(gateway, pool, shade, **options):
+    """Every idle decoder is stopped, so the request's job hangs in one."""
+    assert gateway.post(part(clip(shade, 880))).status_code == 200
+    decoders = gateway.decoders()
+    for decoder in decoders:
+        decoder.send_signal(signal.SIGSTOP)
+    body = {"messages": [{"role": "user", "content": [part(clip(shade))]}]}
+    future = pool.submit(gateway.http.post, "/v1/chat/completions", json=body, **options)
+    wait_for(lambda: gateway.metric("avgate_decoder_jobs"))
+    return decoders, future
+
+
+@pytest.mark.parametrize(
+    ("shade", "kill", "cause"), [(10, True, "decoder crashed"), (20, False, "took over 3 s")]
+)
+def test_a_decoder_that_crashes_or_hangs_fails_only_its_request(gateway, shade, kill, cause):
+    with ThreadPoolExecutor() as pool:
+        decoders, future = stalled_job(gateway, pool, shade)
+        assert gateway.post("Text is not held up").status_code == 200
+        for decoder in decoders if kill else ():
+            decoder.kill()
+        error = future.result().json()["error"]
+    assert (error["param"], cause in error["message"]) == ("messages[0].content[0]", True)
+    for decoder in gateway.decoders():
+        decoder.resume()
+    assert gateway.post(part(clip(shade))).status_code == 200
+
+
+def test_a_client_that_leaves_ends_its_decoding(gateway):
+    with ThreadPoolExecutor() as pool:
+        decoders, future = stalled_job(gateway, pool, 30, timeout=0.5)
+        assert future.exception()
+    wait_for(
+        lambda: len(gateway.decoders()) == len(decoders) - 1 and not gateway.metric("avgate_decoder_jobs"), 2
+    )
+    for decoder in gateway.decoders():
+        decoder.resume()
+
+
+def test_a_decoder_cannot_pass_its_memory_cap(lab):
+    gateway = lab.gateway({"qwen": lab.model()}, media={"decoder_memory_bytes": "400MiB"})
+    reply = gateway.post(part(huge_png(14000, 14000)))
+    assert (reply.status_code, "more memory" in reply.text) == (413, True)
+    assert gateway.post(part(clip())).status_code == 200
+
+
+def test_the_cache_is_bounded_but_keeps_a_file_in_use(gateway, shared_lab):
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(gateway.post, part(clip(40)), "!slow=1.5")
+        wait_for(lambda: "!slow" in str(shared_lab.last()))
+        in_use = shared_lab.last()["messages"][0]["content"][0]
+        for shade in (41, 42, 43):
+            assert gateway.post(part(clip(shade))).status_code == 200
+        assert len(media.frames_of(media.content_of(in_use))) == 12
+        assert held.result().status_code == 200
+    wait_for(
+        lambda: sum(file.stat().st_size for file in (gateway.folder / "data/cache").rglob("*.*")) <= 1 << 20
+    )
+
+
+def test_simultaneous_requests_share_one_preparation(gateway):
+    with ThreadPoolExecutor() as pool:
+        replies = list(pool.map(lambda _: gateway.post(part(clip(50))), range(6)))
+    assert len({reply.json()["choices"][0]["message"]["content"] for reply in replies}) == 1
+    before = gateway.metric("avgate_media_cache_lookups_total", result="hit")
+    gateway.post(part(clip(50)), "A follow-up")
+    assert gateway.metric("avgate_media_cache_lookups_total", result="hit") == before + 1
+    wait_for(lambda: not list((gateway.folder / "data/cache/0/scratch").iterdir()))
+
+
+SAMPLES = [
+    *(
+        media.video(1, (64, 64), container=name, codec=codec, sound_codec=sound)
+        for name, codec, sound in [
+            ("mp4", "libx264", "aac"),
+            ("webm", "libvpx", "libopus"),
+            ("mpegts", "mpeg2video", "mp2"),
+            ("avi", "mpeg4", "pcm_s16le"),
+        ]
+    ),
+    *(
+        media.audio(media.tone(0.3), name, codec)
+        for name, codec in [("wav", "pcm_s16le"), ("mp3", "libmp3lame"), ("flac", "flac")]
+    ),
+    *(media.image(media.picture((64, 64)), kind) for kind in ("JPEG", "PNG", "GIF", "HEIF", "TIFF", "WEBP")),
+]
+
+
+@settings(max_examples=150)
+@given(
+    st.integers(0, len(SAMPLES) - 1),
+    st.lists(st.tuples(st.floats(0, 0.999), st.binary(min_size=1, max_size=8)), max_size=6),
+    st.floats(0.05, 2),
+)
+def test_truncated_and_altered_files_get_an_answer_or_a_clear_refusal(gateway, which, edits, kept):
+    data = bytearray(SAMPLES[which])
+    for place, noise in edits:
+        at = int(place**3 * len(data))  # mostly in the headers
+        data[at : at + len(noise)] = noise
+    reply = gateway.post(part(bytes(data[: int(kept * len(data))])))
+    assert reply.status_code == 200 or (reply.status_code in (400, 413) and reply.json()["error"]["param"]), (
+        reply.text
+    )

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+from gateway.media.decoder import pauses
+from tests.support import media
+from tests.support.decoding import Decoded
+
+
+def strength(samples, hertz):
+    return abs(np.mean(samples * np.exp(-2j * np.pi * hertz / 16000 * np.arange(len(samples)))))
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "rate"),
+    [
+        ("wav", "pcm_u8", 8000),
+        ("wav", "pcm_s24le", 96000),
+        ("wav", "pcm_f64le", 44100),
+        ("wav", "adpcm_ima_wav", 22050),
+        ("aiff", "pcm_s16be", 11025),
+        ("flac", "flac", 192000),
+        ("mp3", "libmp3lame", 44100),
+        ("adts", "aac", 32000),
+        ("mp4", "aac", 48000),
+        ("mp4", "alac", 44100),
+        ("ogg", "libopus", 48000),
+        ("webm", "libopus", 48000),
+        ("ac3", "ac3", 48000),
+        ("caf", "pcm_mulaw", 8000),
+        ("wv", "wavpack", 44100),
+    ],
+)
+def test_nothing_is_lost_at_either_end(container, codec, rate):
+    source = np.zeros(round(2.03 * rate), np.float32)
+    source[: rate // 20] = source[-(rate // 20) :] = media.tone(1, 1000, rate)[: rate // 20]
+    samples = Decoded(media.audio(source, container, codec, rate)).samples
+    assert len(samples) / 16000 == pytest.approx(2.03, abs=0.08)
+    for half in (samples[:16000], samples[16000:]):
+        assert np.sum(half**2) / 16000 == pytest.approx(0.08 * 0.05, rel=0.2)
+
+
+@pytest.mark.parametrize(("layout", "count"), [("stereo", 2), ("5.1", 6), ("7.1", 8), ("hexadecagonal", 16)])
+def test_every_channel_is_in_the_mix(layout, count):
+    pitches = [300 + 200 * channel for channel in range(count)]
+    samples = Decoded(
+        media.audio(np.array([media.tone(1, hertz) for hertz in pitches]), layout=layout)
+    ).samples
+    assert [strength(samples, hertz) for hertz in pitches] == pytest.approx([0.2 / count] * count, rel=0.05)
+
+
+def test_channels_of_opposite_polarity_do_not_cancel():
+    samples = Decoded(media.audio(np.array([media.tone(1), -media.tone(1)]), layout="stereo")).samples
+    assert strength(samples, 440) == pytest.approx(0.2, rel=0.05)
+
+
+def test_a_change_of_rate_in_mid_stream():
+    first, second = (
+        media.audio(media.tone(1, hertz, rate), "adts", "aac", rate)
+        for hertz, rate in ((500, 48000), (900, 22050))
+    )
+    samples = Decoded(first + second).samples
+    assert len(samples) / 16000 == pytest.approx(2.1, abs=0.12)
+    assert strength(samples[2000:14000], 500) > 0.15 < strength(samples[20000:30000], 900)
+
+
+def test_a_very_short_clip_is_padded():
+    decoded = Decoded(media.wav(media.tone(0.005, rate=16000)))
+    assert (len(decoded.samples), decoded.plan.sound_tokens) == (3200, 3)
+    assert np.abs(decoded.samples[:80]).max() > 0.3
+
+
+def test_sound_that_a_model_would_cut_is_split_without_a_gap():
+    source = media.tone(301, 50, 16000)
+    decoded = Decoded(media.wav(source), "qwen2.5-omni")
+    joined = np.concatenate([media.samples_of(decoded.files[f"sound-{number}.wav"]) for number in (0, 1)])
+    assert decoded.recipe.sound == (2408000, 2408000)
+    assert np.abs(joined - source).max() < 1e-3
+
+
+def pieces(samples):
+    return [
+        (at / 16000, len(piece) / 16000)
+        for at, piece in pauses.pieces(iter(np.array_split(samples, 50)), 20 * 16000)
+    ]
+
+
+def test_speech_is_cut_in_its_pauses():
+    sentence = np.concatenate([media.babble(6.3), np.zeros(11200, np.float32)])
+    found = pieces(np.tile(sentence, 12))
+    assert max(length_s for _, length_s in found) <= 20
+    for start_s, length_s in found:
+        assert start_s % 7 > 6.3 or start_s % 7 < 0.05
+        assert (start_s + length_s) % 7 > 6.25
+    assert sum(round(length_s / 7) for _, length_s in found) == 12
+
+
+@pytest.mark.parametrize(
+    "samples",
+    [
+        np.zeros(480000),
+        media.tone(30, 60, 16000),
+        np.random.default_rng(0).normal(0, 0.05, 480000),
+        media.beep(30, 5, 16000),
+    ],
+    ids=["silence", "hum", "hiss", "beep"],
+)
+def test_what_is_not_speech_makes_no_piece(samples):
+    assert pieces(samples.astype(np.float32)) == []

@@ -1,0 +1,270 @@
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import pytest
+
+from tests.support import media
+from tests.support.running import alive, avgate, user, wait_for
+from worker.states import TRANSITIONS, State
+
+
+def state(gateway, name="qwen-0"):
+    return gateway.workers()[name]["state"]
+
+
+def processes(lab):
+    return [pid for start in lab.events("start") for pid in (start["pid"], start["core"])]
+
+
+def test_every_state_can_be_reached_and_left():
+    assert (
+        set(TRANSITIONS) == {target for row in TRANSITIONS.values() for target in row.values()} == set(State)
+    )
+
+
+@pytest.mark.parametrize(("version", "trusted"), [("0.22.0+cpu", False), ("0.32.0+cpu", True)])
+def test_a_worker_gets_its_versions_options_and_is_ready_after_a_clip_with_sound(lab, version, trusted):
+    model = lab.model(version=version, args=["--max_num_batched_tokens=4096"], env={"STANDIN_DELAY_S": "0.5"})
+    gateway = lab.start({"qwen": model}, env={"AVGATE_API_KEYS": "none"})
+    assert [gateway.http.get(path).status_code for path in ("/health", "/ready")] == [200, 503]
+    assert gateway.post("This waits for the start").status_code == 200
+    assert gateway.http.get("/ready").status_code == 200
+    (start,) = lab.events("start")
+    argv = start["argv"]
+    assert ("--trust-request-mm-kwargs" in argv, argv[argv.index("--max-num-batched-tokens") + 1]) == (
+        trusted,
+        "4096",
+    )
+    assert os.stat(os.path.dirname(argv[argv.index("--uds") + 1])).st_mode & 0o777 == 0o700  # noqa: PTH116, PTH120
+    assert (start["env"]["VLLM_NO_USAGE_STATS"], "AVGATE_API_KEYS" in start["env"]) == ("1", False)
+    first = lab.events("request")[0]["body"]
+    assert abs(media.samples_of(media.content_of(first["messages"][0]["content"][0]))).max() > 0.2
+    assert "qwen-0: loading weights" in gateway.log
+
+
+@pytest.mark.parametrize(
+    ("cause", "remedy", "starts"),
+    [
+        (
+            "ValueError: To serve at least one request with the model's max seq len",
+            "Lower --max-model-len",
+            1,
+        ),
+        ("OSError: something new", "full output is in", 3),
+    ],
+)
+def test_a_failed_start_reports_the_root_cause_and_does_not_loop(lab, cause, remedy, starts):
+    gateway = lab.start({"qwen": lab.model(env={"STANDIN_START": cause})})
+    assert gateway.process.wait(30) == 1
+    last = gateway.log.splitlines()[-1]
+    assert (cause in last, remedy in last, "initialization failed" in last) == (True, True, False)
+    assert len(lab.events("start")) == starts
+    assert not any(map(alive, processes(lab)))
+
+
+def test_one_failed_model_leaves_the_others_serving(lab):
+    broken = lab.model(env={"STANDIN_START": "ValueError: Model architectures are not supported for now"})
+    gateway = lab.gateway({"broken": broken, "qwen": lab.model()})
+    reply = gateway.post("Hi", model="broken")
+    assert (
+        reply.status_code,
+        "Set `engine`" in reply.text,
+        gateway.post("Hi", model="qwen").status_code,
+    ) == (503, True, 200)
+
+
+def test_a_killed_worker_restarts_and_a_running_request_is_answered(lab):
+    gateway = lab.gateway({"qwen": lab.model()})
+    first = processes(lab)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(gateway.post, "!slow=1")
+        wait_for(lab.requests)
+        os.kill(first[0], signal.SIGKILL)
+        assert running.result().status_code == 200
+    assert not any(map(alive, first))
+    shown = avgate("status", "--url", gateway.url).stdout
+    assert shown.splitlines()[1].split() == ["qwen", "qwen-0", "ready", "0.32.0+cpu", "0", "0", "1"]
+    assert "killed by signal 9" in shown
+
+
+def test_a_request_that_kills_twice_is_refused_and_a_bystander_is_not(lab):
+    gateway = lab.gateway({"qwen": lab.model()})
+    with ThreadPoolExecutor() as pool:
+        bystander = pool.submit(gateway.post, "!slow=1")
+        wait_for(lab.requests)
+        assert gateway.post("!die").json()["error"]["code"] == "request_kills_worker"
+        assert bystander.result().status_code == 200
+    assert gateway.post("!die").status_code == 422
+    assert sum("!die" in str(each) for each in lab.requests()) == 2
+
+
+def test_a_stream_that_has_begun_is_not_replayed(lab):
+    gateway = lab.gateway({"qwen": lab.model()})
+    words = []
+    with pytest.raises(openai.APIError, match="worker stopped"):
+        words.extend(
+            gateway.client().chat.completions.create(model="qwen", messages=[user("!cut")], stream=True)
+        )
+    assert (len(words), len(lab.requests())) == (2, 1)
+
+
+def test_a_frozen_engine_is_replaced_and_a_long_prefill_is_not(lab):
+    gateway = lab.gateway({"qwen": lab.model(stall_timeout_s=4)})
+    assert gateway.post("!busy=2.8").status_code == 200
+    assert gateway.workers()["qwen-0"]["restarts"] == 0
+    os.kill(processes(lab)[0], signal.SIGSTOP)
+    assert gateway.http.get("/metrics", timeout=2).status_code == 200
+    assert gateway.post("Hi").status_code == 200
+    assert "no progress" in gateway.workers()["qwen-0"]["last_error"]
+
+
+def test_a_worker_past_its_memory_limit_is_drained_and_recycled(lab):
+    gateway = lab.gateway({"qwen": lab.model(max_host_memory_bytes="200MiB", stall_timeout_s=4)})
+    assert gateway.post("!grow !pace=0.3", stream=True).text.count("word") == 3
+    wait_for(lambda: gateway.workers()["qwen-0"]["restarts"] == 1 and state(gateway) == "ready")
+    assert "host-memory limit" in gateway.workers()["qwen-0"]["last_error"]
+
+
+def test_nothing_outlives_a_killed_supervisor(lab):
+    gateway = lab.gateway({"qwen": lab.model()})
+    children = [*processes(lab), *(decoder.pid for decoder in gateway.decoders())]
+    os.kill(children[0], signal.SIGSTOP)
+    gateway.process.kill()
+    wait_for(lambda: not any(map(alive, children)), 10)
+
+
+def test_sigterm_drains(lab):
+    gateway = lab.gateway({"qwen": lab.model()})
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(gateway.post, "!pace=0.3", stream=True)
+        wait_for(lab.requests)
+        gateway.process.terminate()
+        assert running.result().text.endswith("[DONE]\n\n")
+    assert gateway.process.wait(15) == 0
+    assert not any(map(alive, processes(lab)))
+    with pytest.raises(httpx.ConnectError):
+        gateway.post("Hi")
+
+
+def reload(gateway):
+    before = gateway.log.count("reloaded")
+    gateway.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: gateway.log.count("reloaded") > before)
+
+
+def test_a_reload_changes_only_what_changed(lab):
+    gateway = lab.gateway(
+        {"same": lab.model("text"), "changed": lab.model("text"), "gone": lab.model("text")}
+    )
+    before = gateway.workers()
+    models = gateway.config["models"]
+    models["same"]["aliases"], models["changed"]["args"], models["new"] = (
+        ["alias"],
+        ["--max-model-len", "4096"],
+        models.pop("gone"),
+    )
+    gateway.write_config()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(gateway.post, "!slow=1", model="changed")
+        wait_for(lab.requests)
+        reload(gateway)
+        assert running.result().status_code == 200
+    assert [gateway.post("Hi", model=name).status_code for name in ("alias", "changed", "new", "gone")] == [
+        200,
+        200,
+        200,
+        404,
+    ]
+    assert len(lab.requests()) == 4
+    assert [alive(before[f"{name}-0"]["pid"]) for name in ("same", "changed", "gone")] == [True, False, False]
+
+    gateway.config_path.write_text("models:\n  same:\n    model: x\n    replica: 2\n")
+    reload(gateway)
+    assert "line 4: models.same.replica: unknown key; did you mean `replicas`?" in gateway.log
+    assert gateway.post("Hi", model="alias").status_code == 200
+
+
+def on_gpu(lab, **settings):
+    return lab.model("text", "0.32.0", **settings)
+
+
+def test_replicas_and_tensor_parallelism_get_their_gpus_and_start_one_at_a_time(lab):
+    models = {
+        "wide": on_gpu(lab, tensor_parallel=2, gpus=[1, 2], gpu_memory=0.5),
+        "many": on_gpu(lab, replicas=2, gpu_memory=0.4),
+    }
+    gateway = lab.gateway(models, env=lab.gpus(*[(96, 96)] * 3))
+    assert sorted((start["name"], start["env"]["CUDA_VISIBLE_DEVICES"]) for start in lab.events("start")) == [
+        ("many", "0"),
+        ("many", "0"),
+        ("wide", "1,2"),
+    ]
+    assert [each["event"] for each in lab.events("start", "listening") if each["name"] == "many"] == [
+        "start",
+        "listening",
+    ] * 2
+    assert not any("--enable-sleep-mode" in start["argv"] for start in lab.events("start"))
+    assert gateway.metric("avgate_gpu_memory_total_bytes", gpu="2") == 96 << 30
+
+
+def test_a_restart_waits_until_the_gpus_memory_is_seen_free(lab):
+    gateway = lab.gateway({"qwen": on_gpu(lab)}, env=lab.gpus((96, 96)))
+    lab.gpus((96, 10))
+    os.kill(processes(lab)[0], signal.SIGKILL)
+    wait_for(lambda: "GPU memory" in gateway.workers()["qwen-0"]["phase"])
+    assert len(lab.events("start")) == 1
+    lab.gpus((96, 96))
+    assert gateway.post("Hi").status_code == 200
+
+
+def test_models_that_do_not_fit_together_sleep_in_turn(lab):
+    gateway = lab.gateway(
+        {"a": on_gpu(lab), "b": on_gpu(lab, on_demand=True, idle_timeout_s=0.5)},
+        env=lab.gpus((96, 96)),
+        swap_turn_s=1,
+    )
+    assert (state(gateway, "a-0"), state(gateway, "b-0")) == ("ready", "stopped")
+    assert gateway.post("Hi", model="b").status_code == 200
+    wait_for(lambda: (state(gateway, "a-0"), state(gateway, "b-0")) == ("ready", "asleep"))
+    story = [(each["name"], each["event"]) for each in lab.events("start", "sleep", "wake_up")]
+    assert story == [("a", "start"), ("a", "sleep"), ("b", "start"), ("b", "sleep"), ("a", "wake_up")]
+
+
+def test_two_busy_models_neither_starve_nor_thrash(lab):
+    gateway = lab.gateway({"a": on_gpu(lab), "b": on_gpu(lab)}, env=lab.gpus((96, 96)), swap_turn_s=1)
+    done = threading.Event()
+
+    def keep_asking(model):
+        statuses = []
+        while not done.is_set():
+            statuses.append(gateway.post("!slow=0.05", model=model).status_code)
+        return statuses
+
+    with ThreadPoolExecutor() as pool:
+        clients = [pool.submit(keep_asking, model) for model in "aabb"]
+        try:
+            wait_for(lambda: len(lab.events("sleep")) >= 3)
+        finally:
+            done.set()
+    assert all(set(client.result()) == {200} and len(client.result()) > 5 for client in clients)
+    sleeps = [each["at"] for each in lab.events("sleep")]
+    assert sleeps[2] - sleeps[1] > 1
+
+
+def test_where_sleep_is_unavailable_the_model_is_stopped(lab):
+    gateway = lab.gateway({name: lab.model("text", gpu_memory=0.6) for name in "ab"}, swap_turn_s=0.5)
+    assert [gateway.post("Hi", model=name).status_code for name in "ba"] == [200, 200]
+    assert ([start["name"] for start in lab.events("start")], lab.events("sleep")) == (["a", "b", "a"], [])
+
+
+def test_a_node_starts_an_on_demand_model_for_a_gateway_elsewhere(lab):
+    node = lab.gateway({"qwen": lab.model(on_demand=True)}, command="worker", keys=["node-key"])
+    gateway = lab.gateway({"qwen": {"model": "nowhere/unknown", "urls": node.url, "api_key": "node-key"}})
+    assert gateway.post(media.part(media.clip())).status_code == 200
+    assert lab.last()["mm_processor_kwargs"]["use_audio_in_video"] is True
+    assert "--allowed-local-media-path" not in lab.events("start")[0]["argv"]
+    assert node.http.post("/sleep").status_code == 404

@@ -1,0 +1,58 @@
+"""Runs the decoder's steps in this process, and reads back what the engine would get."""
+
+import io
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+from gateway.families import FAMILIES
+from gateway.media import messages
+from gateway.media.decoder.prepare import prepare
+from gateway.media.decoder.probe import probe
+from gateway.media.plan import Room, Wanted, plan
+from gateway.parts import Options
+from tests.support import media
+
+LIMITS = messages.Limits(36000, 210_000_000, 8192 * 4352)
+
+
+class Decoded:
+    def __init__(self, data, family="qwen3-omni", limits=LIMITS, **options):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "input").write_bytes(data)
+            paths = [str(folder / "input")]
+            self.probe = probe(messages.ProbeJob(paths, False, limits))
+            wanted = Wanted("part", self.probe, Options(**options))
+            (self.plan,) = plan([wanted], FAMILIES[family], Room(12288, 16384, "freely"))
+            self.recipe = self.plan.recipe
+            self.made = prepare(messages.PrepareJob(paths, self.probe, self.recipe, name, 2))
+            self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+
+    @property
+    def frames(self):
+        return media.frames_of(self.files[messages.CLIP_FILE])
+
+    @property
+    def image(self):
+        return Image.open(io.BytesIO(self.files[messages.IMAGE_FILE]))
+
+    @property
+    def samples(self):
+        return media.samples_of(
+            self.files[messages.CLIP_FILE if self.recipe.interleaved else messages.sound_file(0)]
+        )
+
+    @property
+    def told_times(self):
+        return [
+            self.recipe.start_s + number / self.recipe.sampling.fps
+            for number in range(self.recipe.sampling.count)
+        ]
+
+    def worst_time_error_s(self):
+        """By the time that is painted in each frame."""
+        return max(
+            abs(media.time_of(frame) - told) for frame, told in zip(self.frames, self.told_times, strict=True)
+        )
