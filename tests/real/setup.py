@@ -4,10 +4,12 @@ import hashlib
 import itertools
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import httpx
 import psutil
+from uv import find_uv_bin
 
 from tests.support.running import avgate
 
@@ -16,6 +18,23 @@ TINY = Path(__file__).with_name("tiny.py")
 START_S = 600
 CPU_ARGS = ["--dtype", "float32", "--enforce-eager", "--skip-mm-profiling"]
 TINY_ARGS = [*CPU_ARGS, "--max-model-len", "16384", "--max-num-seqs", "8"]
+TOOLS = {
+    "piper-tts": "1.8.0",
+    "langchain-openai": "1.8.11",
+    "litellm[proxy]": "1.108.22",
+    "vllm-router": "0.1.17",
+}
+# Without these LiteLLM calls out as it starts.
+LITELLM_OFFLINE = {"LITELLM_TELEMETRY_DISABLED": "true"} | {
+    f"LITELLM_LOCAL_{name}": "true"
+    for name in (
+        "MODEL_COST_MAP",
+        "ANTHROPIC_BETA_HEADERS",
+        "AUTOROUTER_PRESETS",
+        "BLOG_POSTS",
+        "POLICY_TEMPLATES",
+    )
+}
 MODALITIES = {259: "I", 260: "V", 261: "A"}
 
 
@@ -24,6 +43,29 @@ def engine(version):
     done = avgate("engine", "install", version, env={"AVGATE_DATA_DIR": str(HOME)})
     assert done.returncode == 0, done.stderr
     return str(HOME / "engines" / version)
+
+
+def tool(name):
+    """The bin folder of an environment that holds one other program."""
+    root = HOME / "tools" / f"{name.partition('[')[0]}-{TOOLS[name]}"
+    if not (root / "complete").exists():
+        subprocess.run(
+            [find_uv_bin(), "venv", "--quiet", "--clear", "--python", sys.executable, root], check=True
+        )
+        subprocess.run(
+            [
+                find_uv_bin(),
+                "pip",
+                "install",
+                "--quiet",
+                "--python",
+                root / "bin/python",
+                f"{name}=={TOOLS[name]}",
+            ],
+            check=True,
+        )
+        (root / "complete").touch()
+    return root / "bin"
 
 
 def checkpoint(family):
@@ -48,6 +90,13 @@ def bypass(gateway, worker):
     )
 
 
+def layout(ids):
+    """Such as "V140 A13": 140 video tokens, then 13 audio tokens."""
+    return " ".join(
+        f"{MODALITIES[id]}{len(list(run))}" for id, run in itertools.groupby(ids) if id in MODALITIES
+    )
+
+
 class Answer:
     """What the model was given, and what it made of it."""
 
@@ -56,16 +105,10 @@ class Answer:
         body = reply.json()
         self.headers = reply.headers
         self.ids = body["prompt_token_ids"]
+        self.layout = layout(self.ids)
         self.usage = body["usage"]
         first = body["choices"][0]["logprobs"]["content"][0]
         self._odds = sorted(each["logprob"] for each in first["top_logprobs"])
-
-    @property
-    def layout(self):
-        """Such as "V140 A13": 140 video tokens, then 13 audio tokens."""
-        return " ".join(
-            f"{MODALITIES[id]}{len(list(run))}" for id, run in itertools.groupby(self.ids) if id in MODALITIES
-        )
 
     def count(self, letter):
         return sum(MODALITIES.get(id) == letter for id in self.ids)

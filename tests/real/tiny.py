@@ -33,7 +33,7 @@ QWEN3_MARKS = (
 QWEN2_MARKS = ("IMAGE", "VIDEO", "AUDIO", "vision_bos", "vision_eos", "audio_bos", "audio_eos")
 IMAGE, VIDEO, AUDIO, VISION_START, VISION_END, AUDIO_START, AUDIO_END = range(259, 266)
 TEXT = {
-    "vocab_size": 266,
+    "vocab_size": 268,
     "hidden_size": WIDTH,
     "intermediate_size": WIDTH,
     "num_hidden_layers": 1,
@@ -72,6 +72,7 @@ def tokenizer(marks):
     core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = tokenizers.decoders.ByteLevel()
     core.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>", *marked.values()])
+    core.add_tokens(["<think>", "</think>"])
     return hf.PreTrainedTokenizerFast(
         tokenizer_object=core,
         eos_token="<|im_end|>",
