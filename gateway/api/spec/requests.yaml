@@ -1,0 +1,163 @@
+# The bodies of the plain ASGI routes.
+ModelName:
+  type: string
+  description: A name or alias from `/v1/models`. Without it, the first that the key may use.
+
+ChatRequest:
+  type: object
+  required: [messages]
+  properties:
+    model: &model {$ref: "#/components/schemas/ModelName"}
+    messages: &messages {type: array, minItems: 1, items: {$ref: "#/components/schemas/Message"}}
+    stream: &stream {type: boolean, default: false, description: Reply with server-sent events.}
+    stream_options: &stream-options
+      type: object
+      properties:
+        include_usage: {type: boolean}
+    max_tokens: &max-tokens
+      type: integer
+      minimum: 1
+      description: The longest answer. Media is fitted into what this leaves of the context.
+    max_completion_tokens: *max-tokens
+    temperature: &temperature {type: number, minimum: 0, maximum: 2}
+    top_p: {type: number, exclusiveMinimum: 0, maximum: 1}
+    seed: {type: integer}
+    tools: &tools {type: array, items: {type: object}}
+    response_format: {type: object}
+    chat_template_kwargs: {type: object, examples: [{enable_thinking: false}]}
+    windows:
+      description: >-
+        For a recording too long for the context: ask about each window of it, then merge what was found.
+        `true` does so only when the recording does not fit. The default is the model's `windows` setting.
+      anyOf:
+        - type: boolean
+        - type: object
+          required: [seconds]
+          properties:
+            seconds: {type: number, minimum: 15, description: The length of a window.}
+    mm_processor_kwargs: &vllm-kwargs
+      type: object
+      description: >-
+        Not passed on. `fps`, `max_pixels`, `max_frames`, `num_frames` and `use_audio_in_video` become each
+        part's defaults; settings that avgate makes itself are dropped, and any other is refused.
+    media_io_kwargs: *vllm-kwargs
+
+InspectRequest:
+  allOf: [$ref: "#/components/schemas/ChatRequest"]
+  properties:
+    thumbnails: {type: boolean, default: false, description: Add a small copy of each picture.}
+
+CompletionRequest:
+  type: object
+  required: [prompt]
+  properties:
+    model: *model
+    prompt:
+      anyOf:
+        - type: string
+        - &strings {type: array, items: {type: string}}
+        - &tokens {type: array, items: {type: integer}}
+        - &token-lists {type: array, items: *tokens}
+    max_tokens: {type: integer, minimum: 1}
+    temperature: *temperature
+    stream: *stream
+    stream_options: *stream-options
+
+EmbeddingRequest:
+  type: object
+  description: "`input` for text, or `messages` for media."
+  anyOf: [required: [input], required: [messages]]
+  properties:
+    model: *model
+    input:
+      anyOf: [type: string, *strings, *tokens, *token-lists]
+    messages: *messages
+    encoding_format: {enum: [float, base64]}
+    dimensions: {type: integer, minimum: 1}
+
+RerankItem:
+  anyOf:
+    - type: string
+    - type: object
+      required: [content]
+      properties:
+        content: &content {$ref: "#/components/schemas/Content"}
+
+RerankRequest:
+  type: object
+  required: [query, documents]
+  properties:
+    model: *model
+    query: &item {$ref: "#/components/schemas/RerankItem"}
+    documents:
+      anyOf: [{type: array, items: *item}, *item]
+    top_n: {type: integer, minimum: 0}
+
+ResponseRequest:
+  type: object
+  required: [input]
+  properties:
+    model: *model
+    input:
+      anyOf:
+        - type: string
+        - type: array
+          items:
+            anyOf:
+              - $ref: "#/components/schemas/Message"
+              - type: object
+                required: [type]
+                properties:
+                  type: {enum: [function_call, function_call_output, reasoning]}
+                  output: *content
+    instructions: {type: string}
+    max_output_tokens: *max-tokens
+    temperature: *temperature
+    tools: *tools
+    stream: *stream
+
+CountTokensRequest:
+  type: object
+  required: [messages]
+  properties:
+    model: *model
+    system: *content
+    messages: *messages
+    tools: *tools
+
+MessageRequest:
+  allOf: [$ref: "#/components/schemas/CountTokensRequest"]
+  required: [max_tokens]
+  properties:
+    max_tokens: *max-tokens
+    temperature: *temperature
+    stream: *stream
+
+SpeechForm:
+  type: object
+  required: [file]
+  properties:
+    file: {type: string, format: binary, description: "Audio, or a video with sound."}
+    model:
+      <<: *model
+      description: A model that has `ears` hands the work to them. Without it, the first model.
+    language: {type: string, description: "The spoken language, such as `en` or `en-US`.", examples: [en]}
+    prompt: {type: string, description: Names and spellings to expect., examples: [""]}
+    response_format: {type: string, enum: [json, text, verbose_json, srt, vtt], default: json}
+    temperature: {<<: *temperature, default: 0}
+    timestamp_granularities[]: {type: string, enum: [segment], description: Words have no times.}
+    stream: *stream
+
+UploadForm:
+  type: object
+  required: [file]
+  properties:
+    file: {type: string, format: binary}
+    purpose: {type: string, default: user_data}
+    expires_after[anchor]: {type: string, enum: [created_at]}
+    expires_after[seconds]:
+      type: integer
+      minimum: 1
+      maximum: 315360000
+      examples: [3600]
+      description: The file is deleted this long after its upload.
