@@ -1,17 +1,14 @@
 """The FastAPI application for every route that is not on the fast path."""
 
-from pathlib import Path
-
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
+from gateway.api.pages import add as add_pages
 from gateway.api.scrape import Scrape
 from gateway.errors import ApiError, invalid, quote
-
-STATIC = Path(__file__).parent.parent / "static"
 
 
 def _as_api_error(request: Request, error: Exception) -> ApiError:
@@ -52,4 +49,6 @@ def application(scrape: Scrape, *routers: APIRouter, pages: bool) -> FastAPI:
 
     for router in routers:
         app.include_router(router)
+    if pages:
+        add_pages(app)
     return app
