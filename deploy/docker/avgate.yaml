@@ -1,0 +1,14 @@
+listen: 0.0.0.0:8000
+cache_dir: /var/cache/avgate/media
+log_format: json
+drain_s: 60  # keep stop_grace_period in compose.yaml above this
+keys:
+  - name: default  # a named key keeps its files when the key is changed
+    key: ${AVGATE_API_KEY}
+  - name: prometheus  # reads /metrics, and can use no model
+    key: ${AVGATE_METRICS_KEY}
+    models: []
+    quota_bytes: 1
+models:
+  qwen:
+    model: Qwen/Qwen3-Omni-30B-A3B-Instruct

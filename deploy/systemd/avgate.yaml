@@ -1,0 +1,13 @@
+listen: 127.0.0.1:8000
+cache_dir: /var/cache/avgate/media
+drain_s: 60  # keep TimeoutStopSec in the unit above this
+keys:  # the variables are in /etc/avgate/env
+  - name: default  # a named key keeps its files when the key is changed
+    key: ${AVGATE_API_KEY}
+  - name: prometheus  # reads /metrics, and can use no model
+    key: ${AVGATE_METRICS_KEY}
+    models: []
+    quota_bytes: 1
+models:
+  qwen:
+    model: Qwen/Qwen3-Omni-30B-A3B-Instruct
