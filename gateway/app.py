@@ -117,6 +117,7 @@ class App:
         self._access.configure(config)
         self._allowance.max_bytes = config.media.in_flight_bytes
         self._recorder.as_json = config.log_format == "json"
+        self._recorder.expect(config.models)
         self._files.settings = config.files
         self.asgi.public_metrics = config.public_metrics
         self.library.configure(config.media)

@@ -15,6 +15,9 @@ from worker.process import ProcessGroup
 from worker.spec import WorkerSpec
 from worker.startlog import StartLog
 
+# Without its bytecode cache, vLLM takes twice as long to start.
+_WITHHELD = ("VLLM_API_KEY", "PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
+
 
 def api_key(spec: WorkerSpec) -> str | None:
     return flags.text(spec.flags, "--api-key") or spec.env.get("VLLM_API_KEY")
@@ -35,7 +38,7 @@ class Server:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith("AVGATE_") and name not in ("VLLM_API_KEY", "PYTHONPATH", "PYTHONHOME")
+            if not name.startswith("AVGATE_") and name not in _WITHHELD
         }
         # vLLM runs ninja and other tools from its own environment.
         inherited["PATH"] = f"{spec.engine.root / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}"

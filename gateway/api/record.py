@@ -4,8 +4,10 @@ Nothing here is a client's text, apart from a request id that matched a narrow p
 """
 
 import contextlib
+import itertools
 import sys
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -29,6 +31,13 @@ class Recorder:
     def __init__(self, tracing: "Tracing | None") -> None:
         self.as_json = False
         self._tracing = tracing
+
+    def expect(self, models: Iterable[str]) -> None:
+        """Start the counters at zero: Prometheus's rate() misses the first count of a new series."""
+        for model, outcome in itertools.product(models, ("ok", "error", "unavailable", "overloaded")):
+            metrics.child(metrics.REQUESTS, model, "chat", outcome)
+        for reason in ("crash", "timeout"):
+            metrics.DECODER_FAULTS.labels(reason)
 
     def begin(self, call: Call, endpoint: str) -> Any:
         return self._tracing and self._tracing.begin(call, endpoint)

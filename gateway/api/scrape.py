@@ -97,6 +97,9 @@ class Scrape(Collector):
         up = GaugeMetricFamily("avgate_model_up", "1 while the model can answer", labels=["model"])
         queued = GaugeMetricFamily("avgate_queue_depth", "Requests that wait for a worker", labels=["model"])
         running = GaugeMetricFamily("avgate_in_flight", "Requests on a worker", labels=["model", "worker"])
+        slots = GaugeMetricFamily(
+            "avgate_slots", "Requests that a worker takes at once", labels=["model", "worker"]
+        )
         states = GaugeMetricFamily(
             "avgate_worker_state", "1 for the state it is in", labels=["model", "worker", "state"]
         )
@@ -113,11 +116,12 @@ class Scrape(Collector):
                 status, labels = worker_status(backend), [model.name, backend.name]
                 local = self._fleet.workers.get(backend.name)
                 running.add_metric(labels, status.in_flight)
+                slots.add_metric(labels, model.pool.slots(backend))
                 restarts.add_metric(labels, status.restarts)
                 swaps.add_metric(labels, local.worker.swaps if local else 0)
                 for state in State if local else ("ready", "down"):
                     states.add_metric([*labels, state], state == status.state)
-        yield from (up, queued, running, states, restarts, swaps)
+        yield from (up, queued, running, slots, states, restarts, swaps)
 
         used = GaugeMetricFamily("avgate_gpu_memory_used_bytes", "GPU memory in use", labels=["gpu"])
         total = GaugeMetricFamily("avgate_gpu_memory_total_bytes", "GPU memory", labels=["gpu"])

@@ -36,6 +36,7 @@ class Probe(Struct, frozen=True):
     listed_frames: int = 0  # set for a video that was sent as a list of images
     tracks: Tracks | None = None  # set for what FFmpeg reads
     notes: tuple[str, ...] = ()
+    sound_notes: tuple[str, ...] = ()  # these hold only if the sound is used
 
 
 class Sampling(Struct, frozen=True):
@@ -56,6 +57,7 @@ class Recipe(Struct, frozen=True):
     sound: tuple[int, ...] = ()  # samples in each piece; for "speech", the most in any one
     sound_end_s: float = 0  # silence fills the pieces from here on
     interleaved: bool = False  # the sound goes inside the clip
+    raw: bool = False  # the clip holds plain RGB, not JPEG
 
 
 IMAGE_FILE = "image"
@@ -75,6 +77,7 @@ class Made(Struct, frozen=True):
     frame_times_s: tuple[float, ...] = ()  # of the source frames that were taken
     speech_times_s: tuple[tuple[float, float], ...] = ()  # where each piece of speech starts and ends
     notes: tuple[str, ...] = ()  # damage that decoding found
+    on_gpu: bool = False
 
 
 class Limits(Struct, frozen=True):
@@ -95,6 +98,7 @@ class PrepareJob(Struct, tag=True):
     recipe: Recipe
     folder: str
     threads: int
+    gpu: int | None = None  # whose video engines to try first
 
 
 class ThumbnailJob(Struct, tag=True):

@@ -16,8 +16,10 @@ from gateway.fleet import Model, Route
 from gateway.media.library import Library
 from gateway.media.plan import Wanted
 from gateway.pipeline import report
+from gateway.pipeline.builder import Builder
 from gateway.pipeline.endpoints import Endpoint
-from gateway.pipeline.prompt import Builder, Item, Prompt, each
+from gateway.pipeline.fanout import each
+from gateway.pipeline.prompt import Item, Prompt
 from gateway.rewrite.slots import Slot, move_to_user_turns
 from gateway.routing.backend import Backend
 from gateway.routing.pool import Ticket

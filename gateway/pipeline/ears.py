@@ -13,7 +13,8 @@ from gateway.fleet import Fleet, Model
 from gateway.media.plan import span
 from gateway.pipeline import speech
 from gateway.pipeline.answer import Pipeline, Question
-from gateway.pipeline.prompt import Item, each
+from gateway.pipeline.fanout import each
+from gateway.pipeline.prompt import Item
 from gateway.rewrite.upstream import without_special_tokens
 from gateway.routing.backend import Backend
 

@@ -1,4 +1,4 @@
-"""Runs the calls that avgate makes for one request, within the limits of that request's key."""
+"""Runs the pieces of one request's work at once."""
 
 import asyncio
 import contextlib
@@ -6,17 +6,37 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from gateway.call import Call
+from gateway.errors import ApiError
 
 T = TypeVar("T")
+
+
+async def each(jobs: Sequence[tuple[str, Callable[[], Awaitable[T]]]]) -> list[T]:
+    """Run a job for each part at once. The first failure stops the rest, and names its part."""
+
+    async def run(param: str, job: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await job()
+        except ApiError as error:
+            raise error.at(param) from None
+
+    if len(jobs) == 1:
+        return [await run(*jobs[0])]
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(run(*job)) for job in jobs]
+    except* ApiError as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]
 
 
 @contextlib.asynccontextmanager
 async def in_order(
     call: Call, jobs: Sequence[Callable[[Call], Awaitable[T]]], width: int
 ) -> AsyncIterator[AsyncIterator[T]]:
-    """Yields the results in order. Leaving the context cancels what still runs.
+    """Calls to models, within the limits of the request's key. Leaving the context cancels them.
 
-    The request's own place under its key's concurrency is one lane, and more are taken if free.
+    The request's own place under the key's concurrency is one lane, and more are taken if free.
     """
     loop = asyncio.get_running_loop()
     results: list[asyncio.Future[T]] = [loop.create_future() for _ in jobs]

@@ -41,7 +41,12 @@ def describe(part: Part) -> dict[str, Any]:
             "sound": plan.sound_tokens,
             "total": plan.picture_tokens + plan.sound_tokens,
         },
-        "adjustments": [*probe.notes, *plan.notes, *warnings(part)],
+        "adjustments": [
+            *probe.notes,
+            *(probe.sound_notes if plan.sound_tokens else ()),
+            *plan.notes,
+            *warnings(part),
+        ],
     }
     if part.prepared and recipe and recipe.sampling:
         described["frames"] = [

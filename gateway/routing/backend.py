@@ -1,6 +1,7 @@
 """One vLLM that requests can be sent to, and what is known of it."""
 
 import asyncio
+import errno
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ from gateway.families import Profile
 MODEL_HEADER = (
     "X-Avgate-Model"  # tells an `avgate worker` node the model, in hex, so that it need not read the body
 )
+REFUSED, SILENT = 0, -1
+_UNREACHABLE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
 _CHECK_TIMEOUT = aiohttp.ClientTimeout(5)
 _RECHECK_S = 0.5
 
@@ -24,6 +27,8 @@ class Facts(Struct, frozen=True):
     batch_tokens: int | None = None  # known only where avgate started the server
     slots: int | None = None
     max_images: int = 999
+    max_sound_s: int | None = None
+    max_sound_bytes: int | None = None
     media_dir: str | None = None  # where it may read files
     speaks: bool = False
     profile: Profile | None = None  # as an `avgate worker` node reports it
@@ -41,6 +46,7 @@ class Backend:
         self.long_prefills = 0
         self.reserved = False  # a request has it to itself
         self.has_suspect = False
+        self.responses: set[aiohttp.ClientResponse] = set()  # being read
         self.on_change: Callable[[], None] = lambda: None
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._connect = connect
@@ -73,12 +79,13 @@ class Backend:
         return False
 
     async def get(self, path: str) -> tuple[int, bytes]:
-        """Status 0 if there was no answer."""
+        """The status is REFUSED or SILENT if there was no answer."""
         try:
             async with self.http.get(self.url + path, timeout=_CHECK_TIMEOUT, allow_redirects=False) as reply:
                 return reply.status, await reply.read()
-        except (aiohttp.ClientError, TimeoutError, RuntimeError):
-            return 0, b""
+        except (aiohttp.ClientError, TimeoutError, RuntimeError) as error:
+            silent = isinstance(error, TimeoutError) or getattr(error, "errno", None) in _UNREACHABLE
+            return SILENT if silent else REFUSED, b""
 
     async def get_json(self, path: str) -> dict[str, Any]:
         status, body = await self.get(path)
@@ -105,6 +112,8 @@ class Backend:
 
     async def cut_connections(self) -> None:
         """Fails the requests in flight, which a machine that vanished would leave hanging."""
+        for response in list(self.responses):
+            response.close()  # closing the session alone would not wake its reader
         old, self.http = self.http, self._session()
         await old.close()
 

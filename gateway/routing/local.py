@@ -61,6 +61,8 @@ class LocalBackend(Backend, Traffic):
             batch_tokens=int(flags.number(options, "--max-num-batched-tokens") or 2048),
             slots=int(flags.number(options, "--max-num-seqs") or 0) or None,
             max_images=int(images.get("count", 999) if isinstance(images, dict) else images),
+            max_sound_s=int(spec.environment["VLLM_MAX_AUDIO_DECODE_DURATION_S"]),
+            max_sound_bytes=int(spec.environment["VLLM_MAX_AUDIO_CLIP_FILESIZE_MB"]) << 20,
             media_dir=str(spec.media_dir) if our_folder else None,
         )
         try:

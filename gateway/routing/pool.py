@@ -135,7 +135,7 @@ class Pool:
         message = f"The model {self.name!r} {what}" + (f": {why}" if why else ".")
         return ApiError(503, message, code="model_unavailable", retry_after_s=5)
 
-    def _slots(self, backend: Backend) -> int:
+    def slots(self, backend: Backend) -> int:
         return self.max_concurrent or (backend.facts and backend.facts.slots) or _DEFAULT_SLOTS
 
     def _place(self, ticket: Ticket, promised: Sequence[Backend]) -> Backend | None:
@@ -143,7 +143,7 @@ class Pool:
         for backend in self.backends:
             if not backend.available or backend.reserved or backend in promised:
                 continue
-            slots = 1 if ticket.alone else self._slots(backend)
+            slots = 1 if ticket.alone else self.slots(backend)
             if ticket.long:
                 slots = max(1, slots - max(1, slots // 4)) if backend.long_prefills else slots
             crowded = ticket.long and backend.long_prefills >= _MAX_LONG_PREFILLS

@@ -82,6 +82,7 @@ class Reply:
     def close(self) -> None:
         """Closing an unfinished connection is what makes vLLM abort."""
         self._response.release()
+        self.backend.responses.discard(self._response)
         if self.lease:
             self.lease.release()
 
@@ -102,6 +103,7 @@ async def exchange(backend: Backend, request: Outgoing) -> Reply:
     except (aiohttp.ClientError, ConnectionError):
         raise WorkerLost from None
     reply = Reply(response, backend, request.model)
+    backend.responses.add(response)
     try:
         if response.status != 200:
             raise translate(response.status, await response.read(), request.model)

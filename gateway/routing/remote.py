@@ -13,13 +13,14 @@ import msgspec
 from aiohttp.abc import AbstractResolver, ResolveResult
 
 from gateway.config.schema import Model
-from gateway.routing.backend import MODEL_HEADER, Backend, Facts
+from gateway.routing.backend import MODEL_HEADER, SILENT, Backend, Facts
 from gateway.routing.pool import Pool
+from worker.versions import needs
 
 log = logging.getLogger("avgate")
 
 _CHECK_S = 2
-_MISSES_UNTIL_GONE = 3
+_MISSES_UNTIL_GONE = 5
 _KEEPALIVE_S = 4  # vLLM closes idle connections after 5
 UNTRUSTED_KWARGS = (
     "Start that vLLM with --trust-request-mm-kwargs: avgate needs it to set a video's frame rate."
@@ -69,10 +70,13 @@ class RemoteBackend(Backend):
     async def check(self) -> None:
         status, _ = await self.get("/health")
         self._parked &= status == 200
-        self._misses = 0 if status else self._misses + 1
-        if self._misses == _MISSES_UNTIL_GONE and self.in_flight:
+        # A refused connection is no miss: the machine is there, and a server that drains has closed its port.
+        self._misses = self._misses + 1 if status == SILENT else 0
+        if self._misses >= _MISSES_UNTIL_GONE and self.in_flight:
             await self.cut_connections()
-        problem = None if status == 200 else f"/health answers {status}" if status else "it does not answer"
+        problem = (
+            None if status == 200 else f"/health answers {status}" if status > 0 else "it does not answer"
+        )
         if not problem and (self._is_node or not self._up):
             problem = await self._read_facts()
         was, self._up = (self._up, self.problem), problem is None
@@ -141,7 +145,15 @@ class RemoteBackend(Backend):
                 f"{self.url}/tokenize", json=trial, timeout=aiohttp.ClientTimeout(5)
             ) as reply:
                 self._refuses_kwargs = b"--trust-request-mm-kwargs" in await reply.read()
-        return Facts(version, entry["id"], int(entry.get("max_model_len") or 8192), speaks=speaks)
+        engine, context = needs(version), int(entry.get("max_model_len") or 8192)
+        return Facts(
+            version,
+            entry["id"],
+            context,
+            max_sound_s=engine.max_sound_s,
+            max_sound_bytes=engine.max_sound_bytes,
+            speaks=speaks,
+        )
 
 
 class Discovery:

@@ -73,7 +73,7 @@ def test_ten_minutes_are_heard_as_well_as_each_sentence_alone(gateway):
 
 
 def test_a_phrase_at_minute_47_of_an_hour_is_found_in_flat_memory(gateway):
-    *filler, phrase = voice.speak([*voice.sentences(120), "The secret password is banana."])
+    *filler, phrase = voice.speak([*voice.sentences(120), "The secret password is summer."])
     hour = np.zeros(3600 * voice.RATE, np.float32)
     for at_s, samples in [
         *((30 * number, each) for number, each in enumerate(filler)),
@@ -110,5 +110,5 @@ def test_a_phrase_at_minute_47_of_an_hour_is_found_in_flat_memory(gateway):
         f"{reply.headers['x-avgate-windows']} windows; {min(resident) >> 20} to {max(resident) >> 20} "
         f"MiB; {answer!r}"
     )
-    assert "banana" in answer.lower()
+    assert "summer" in answer.lower()
     assert max(resident) - min(resident) < 100 << 20

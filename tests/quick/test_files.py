@@ -138,7 +138,8 @@ def test_format_1_opens(lab):
     for owner in ("anonymous", "84691dd2b631fe7b7cd242e83b29cdae"):
         (root / "owners" / owner).mkdir(parents=True)
         (root / "owners" / owner / f"{file_id}.data").write_bytes(b"data")
-        record = f'{{"id":"{file_id}","filename":"a","purpose":"vision","bytes":4,"digest":"d","created_at":1,"expires_at":null}}'
+        record = f'{{"id":"{file_id}","filename":"a","purpose":"vision",'
+        record += '"bytes":4,"digest":"d","created_at":1,"expires_at":null}'
         (root / "owners" / owner / f"{file_id}.json").write_text(record)
     (root / "FORMAT").write_text("1\n")
     for keys in ([], [{"name": "ana", "key": "rotated"}]):

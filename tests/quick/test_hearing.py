@@ -23,7 +23,7 @@ def gateway(shared_lab):
         "deaf": lab.model("qwen3-vl", ears="whisper"),
         "whisper": lab.model("whisper", replicas=2, aliases="whisper-1"),
         "omni": lab.model(args="--max-model-len 2048"),
-        "small": lab.model("text", ears="whisper", args="--max-model-len 1024", windows=True),
+        "small": lab.model("text", ears="whisper", args="--max-model-len 768", windows=True),
     }
     return lab.gateway(models, keys=["any", {"key": "single", "concurrency": 1}])
 

@@ -28,7 +28,7 @@ def gateway(shared_lab):
         "in_flight_bytes": "5MiB",
         "decode_timeout_s": 3,
         "url_timeout_s": 0.5,
-        "cache_bytes": "1MiB",
+        "cache_bytes": "8MiB",
         "private_hosts": "127.0.0.1",
         "local_folders": str(shared_lab.folder / "allowed"),
     }
@@ -173,7 +173,7 @@ def test_the_cache_is_bounded_but_keeps_a_file_in_use(gateway, shared_lab):
         assert len(media.frames_of(media.content_of(in_use))) == 12
         assert held.result().status_code == 200
     wait_for(
-        lambda: sum(file.stat().st_size for file in (gateway.folder / "data/cache").rglob("*.*")) <= 1 << 20
+        lambda: sum(file.stat().st_size for file in (gateway.folder / "data/cache").rglob("*.*")) <= 8 << 20
     )
 
 

@@ -1,14 +1,17 @@
 import asyncio
+import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
 
 from gateway.config.schema import Model
 from gateway.errors import ApiError
 from gateway.routing import policy, remote
 from gateway.routing.pool import Pool, Ticket
+from gateway.routing.relay import Outgoing, Relay
 from tests.support import media
 from tests.support.media import clip, part
 from tests.support.running import user, wait_for
@@ -198,3 +201,34 @@ def test_a_name_stands_for_all_its_addresses_as_they_change(lab, monkeypatch):
         return pool.backends[0].facts
 
     assert asyncio.run(scenario()).context == 16384
+
+
+def test_a_node_that_drains_finishes_its_streams(lab):
+    node = lab.gateway({"qwen": lab.model("text")}, command="worker")
+    gateway = lab.gateway({"qwen": {"model": "any/name", "urls": node.url}})
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(gateway.post, "!pace=1.5", stream=True)
+        wait_for(lab.requests)
+        node.process.terminate()
+        assert running.result().text.count("word") == 3
+
+
+def test_a_machine_that_goes_silent_fails_its_streams(lab, monkeypatch):
+    server = lab.server()
+    monkeypatch.setattr(remote, "_CHECK_S", 0.02)
+    monkeypatch.setattr("gateway.routing.backend._CHECK_TIMEOUT", aiohttp.ClientTimeout(0.2))
+
+    async def encode(_):
+        return b'{"prompt": "!pace=60", "stream": true}'
+
+    async def scenario():
+        pool = pool_of()
+        discovery = remote.Discovery(pool, Model(model="remote", urls=[server.url]))
+        request = Outgoing("/v1/completions", "m", encode, {}, bytes)
+        reply = await Relay().send(pool, Ticket(""), request)
+        server.send_signal(signal.SIGSTOP)
+        with pytest.raises(ApiError, match="worker stopped"):
+            await asyncio.wait_for(reply.more(), 10)
+        await discovery.close()
+
+    asyncio.run(scenario())

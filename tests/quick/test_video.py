@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gateway.errors import ApiError
-from gateway.media.decoder import pictures
+from gateway.media.decoder import render, sampling
 from gateway.media.messages import Recipe, Sampling
 from tests.support import media
 from tests.support.decoding import Decoded
@@ -290,9 +290,9 @@ def test_a_span_decodes_only_around_itself(container, codec, monkeypatch):
         sound=[(0, media.beep(20, 13))],
     )
     rendered = []
-    render = pictures.Renderer.__call__
+    real = render.Renderer.__call__
     monkeypatch.setattr(
-        pictures.Renderer, "__call__", lambda self, frame: rendered.append(frame) or render(self, frame)
+        render.Renderer, "__call__", lambda self, frame: rendered.append(frame) or real(self, frame)
     )
     damaged = bytearray(data)
     with av.open(io.BytesIO(data)) as source:  # what lies outside the span could not be decoded
@@ -357,12 +357,12 @@ def test_each_chosen_frame_is_in_its_window_or_on_show(steps, fps):
     times = [0.0, *np.cumsum([step for step, _ in steps])]
     keys = [0, *(number + 1 for number, (_, is_key) in enumerate(steps) if is_key), len(times)]
     end_s = times[-1] + 0.01
-    wanted = pictures.windows(Recipe("clip", sampling=Sampling(int(end_s * fps) + 1, fps, end_s)))
+    wanted = sampling.windows(Recipe("clip", sampling=Sampling(int(end_s * fps) + 1, fps, end_s)))
     waiting, chosen = deque(wanted), []
     for first, after in itertools.pairwise(keys):
         gop = times[first:after]
         chosen += [
-            gop[i] for i in pictures.choose(gop, times[after] if after < len(times) else np.inf, waiting)
+            gop[i] for i in sampling.choose(gop, times[after] if after < len(times) else np.inf, waiting, 1)
         ]
     assert chosen == sorted(chosen)
     for time_s, window in zip(chosen, wanted, strict=True):

@@ -23,12 +23,12 @@ def preset(tmp_path_factory):
 
 
 def test_a_question_is_answered_from_the_picture_and_another_from_the_sound(preset, tmp_path):
-    (speech,) = voice.speak(["The secret word is banana."])
+    (speech,) = voice.speak(["The secret word is summer."])
     sound = [(0, np.interp(np.arange(0, len(speech), voice.RATE / 48000), np.arange(len(speech)), speech))]
     (tmp_path / "clip.mp4").write_bytes(
         media.video(1, paint=lambda _: Image.new("RGB", (320, 240), "red"), sound=sound)
     )
-    for question, word in (("What colour is the video?", "red"), ("What is the secret word?", "banana")):
+    for question, word in (("What colour is the video?", "red"), ("What is the secret word?", "summer")):
         done = avgate(
             "ask",
             "--url",

@@ -212,7 +212,11 @@ def content_of(sent):
 def frames_of(data):
     """Decoded by Pillow, which shares no code with the decoder under test."""
     with av.open(io.BytesIO(data)) as container:
-        return [Image.open(io.BytesIO(bytes(packet))) for packet in container.demux(video=0) if packet.size]
+        codec = container.streams.video[0].codec_context
+        frames = [bytes(packet) for packet in container.demux(video=0) if packet.size]
+        if codec.name == "rawvideo":
+            return [Image.frombytes("RGB", (codec.width, codec.height), frame) for frame in frames]
+    return [Image.open(io.BytesIO(frame)) for frame in frames]
 
 
 def samples_of(data):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import av
@@ -22,10 +23,20 @@ _ADTS_RATES = (96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12
 _MAX_BACKWARD_S = 1
 _MAX_FORWARD_S = 3600
 
+Timed = tuple[float, "av.Packet[Any]"]
+
 
 def open_input(path: str) -> InputContainer:
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
-    return av.open(f"file:{path}", container_options=options, metadata_errors="ignore")
+    with Path(path).open("rb") as file:
+        head = file.read(8)
+    # FFmpeg decodes some frames to learn about the streams. MP4 and Matroska describe their own.
+    hasty = {"skip_frame": "all"} if head[4:] == b"ftyp" or head[:4] == b"\x1aE\xdf\xa3" else {}
+    container = av.open(f"file:{path}", options=hasty, container_options=options, metadata_errors="ignore")
+    for stream in container.streams:
+        if stream.codec_context:
+            stream.codec_context.options = {}
+    return container
 
 
 class Clock:
@@ -85,7 +96,7 @@ def demux(container: InputContainer, *streams: Stream) -> Iterator["av.Packet[An
 
 def timed_packets(
     container: InputContainer, stream: Stream, tracks: Tracks, from_s: float
-) -> Iterator[tuple[float, "av.Packet[Any]"]]:
+) -> Iterator[Timed]:
     """Packets with their times, beginning at or before `from_s`."""
     clock = Clock(stream)
     if tracks.seekable and from_s > 0:

@@ -1,7 +1,6 @@
 """Follows a recipe, and writes the files that vLLM will read."""
 
 import contextlib
-import io
 import shutil
 import wave
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from PIL import Image
 from gateway.families import SAMPLE_RATE
 from gateway.media.decoder import pauses, pictures, sound, stills
 from gateway.media.decoder.render import jpeg
+from gateway.media.decoder.sampling import Shot
 from gateway.media.messages import (
     CLIP_FILE,
     IMAGE_FILE,
@@ -35,7 +35,8 @@ _THUMBNAIL_SIDE = 256
 def prepare(job: PrepareJob) -> Made:
     recipe, folder = job.recipe, Path(job.folder)
     notes: list[str] = []
-    shots: list[pictures.Shot] = []
+    shots: list[Shot] = []
+    on_gpu = False
     speech: list[tuple[float, float]] = []
     if recipe.form == "speech":
         speech = _write_speech(job, notes)
@@ -46,24 +47,24 @@ def prepare(job: PrepareJob) -> Made:
     else:
         with ThreadPoolExecutor(1) as beside:
             hearing = beside.submit(_hear, job, notes)
-            shots = _take(job, notes) if recipe.sampling else []
+            shots, on_gpu = _take(job, notes) if recipe.sampling else ([], False)
             samples = hearing.result()
         if recipe.form == "clip":
-            write_clip(folder / CLIP_FILE, recipe, [shot.jpeg for shot in shots], samples)
+            write_clip(folder / CLIP_FILE, recipe, [shot.data for shot in shots], samples)
         elif recipe.form == "frames":
             for number, shot in enumerate(shots):
-                (folder / frame_file(number)).write_bytes(shot.jpeg)
-    made = Made(tuple(round(shot.time_s, 4) for shot in shots), tuple(speech), tuple(notes))
+                (folder / frame_file(number)).write_bytes(shot.data)
+    made = Made(tuple(round(shot.time_s, 4) for shot in shots), tuple(speech), tuple(notes), on_gpu)
     (folder / MADE_FILE).write_bytes(msgspec.json.encode(made))
     return made
 
 
-def _take(job: PrepareJob, notes: list[str]) -> list[pictures.Shot]:
+def _take(job: PrepareJob, notes: list[str]) -> tuple[list[Shot], bool]:
     if job.probe.tracks:
-        return pictures.take(job.paths[0], job.probe.tracks, job.recipe, job.threads, notes)
+        return pictures.take(job, notes)
     if job.probe.listed_frames:
-        return stills.take_listed(job.paths, job.recipe)
-    return stills.take_animated(job.paths[0], job.recipe)
+        return stills.take_listed(job.paths, job.recipe), False
+    return stills.take_animated(job.paths[0], job.recipe), False
 
 
 def _hear(job: PrepareJob, notes: list[str]) -> sound.Samples | None:
@@ -112,7 +113,7 @@ def _write_pieces(folder: Path, lengths: tuple[int, ...], blocks: Iterator[sound
 
 
 def write_clip(path: Path, recipe: Recipe, frames: list[bytes], samples: sound.Samples | None) -> None:
-    """Motion JPEG at the sampling rate, so that a frame's index gives its time.
+    """The frames play at the sampling rate, so that a frame's index gives its time.
 
     The samples are floats because vLLM's PyAV loader does not scale integers: 16-bit sound would
     reach the model 32768 times too loud.
@@ -120,7 +121,12 @@ def write_clip(path: Path, recipe: Recipe, frames: list[bytes], samples: sound.S
     assert recipe.sampling
     rate = Fraction(recipe.sampling.fps).limit_denominator(100_000)
     with av.open(str(path), "w", format="mov", options={"video_track_timescale": str(rate.numerator)}) as out:
-        video = out.add_mux_stream("mjpeg", rate=rate, width=recipe.width, height=recipe.height)
+        video = out.add_stream("rawvideo", rate) if recipe.raw else out.add_stream("mjpeg", rate)
+        video.width, video.height, video.pix_fmt = (
+            recipe.width,
+            recipe.height,
+            "rgb24" if recipe.raw else "yuvj444p",
+        )
         audio = None if samples is None else out.add_stream("pcm_f32le", rate=SAMPLE_RATE, layout="mono")
         for number, data in enumerate(frames):
             packet = av.Packet(data)
@@ -138,12 +144,14 @@ def thumbnails(job: ThumbnailJob) -> list[bytes]:
     folder, recipe = Path(job.folder), job.recipe
     if recipe.form == "clip":
         with av.open(str(folder / CLIP_FILE)) as clip:
-            return [_thumbnail(bytes(packet)) for packet in clip.demux(video=0) if packet.size]
+            return [
+                _thumbnail(Image.fromarray(frame.to_ndarray(format="rgb24")))
+                for frame in clip.decode(video=0)
+            ]
     names = [frame_file(i) for i in range(recipe.sampling.count)] if recipe.sampling else [IMAGE_FILE]
-    return [_thumbnail((folder / name).read_bytes()) for name in names]
+    return [_thumbnail(Image.open(folder / name)) for name in names]
 
 
-def _thumbnail(data: bytes) -> bytes:
-    image = Image.open(io.BytesIO(data))
+def _thumbnail(image: Image.Image) -> bytes:
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     return jpeg(image.convert("RGB"), quality=75)

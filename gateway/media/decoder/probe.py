@@ -179,19 +179,18 @@ def _describe(
     claimed_s = max(float((scan.stream.duration or 0) * scan.clock.tick_s) for scan in scans)
     if claimed_s > length_s * 1.1 + 1:
         notes.append(f"the header says {claimed_s:.1f} s, but the data ends at {length_s:.1f} s")
-    if sound:
-        frame = sound.first_frame
-        if frame.layout.nb_channels > 1 or frame.sample_rate != 16000:
-            notes.append(
-                f"sound converted from {frame.layout.nb_channels} ch at {frame.sample_rate} Hz to 16 kHz mono"
-            )
+    sound_notes: tuple[str, ...] = ()
+    if sound and (found := (sound.first_frame.layout.nb_channels, sound.first_frame.sample_rate)) != (
+        1,
+        16000,
+    ):
+        sound_notes = (f"sound converted from {found[0]} ch at {found[1]} Hz to 16 kHz mono",)
     regular = not any(scan.clock.guessed or scan.clock.jumped for scan in scans)
     seekable = regular and container.format.name.split(",")[0] in _EXACT_SEEKERS
     audio_index = sound.stream.index if sound else None
     if not video:
-        return Probe(
-            "audio", sound_s=sound_s, tracks=Tracks(origin_s, seekable, None, audio_index), notes=tuple(notes)
-        )
+        tracks = Tracks(origin_s, seekable, None, audio_index)
+        return Probe("audio", sound_s=sound_s, tracks=tracks, notes=tuple(notes), sound_notes=sound_notes)
 
     track, frame = _video_track(video), video.first_frame
     _check_size(frame.width, frame.height, limits)
@@ -204,7 +203,9 @@ def _describe(
     notes += [note for note, applies in adjustments.items() if applies]
     width, height = size[::-1] if track.turn[0] else size
     tracks = Tracks(origin_s, seekable, track, audio_index)
-    return Probe("video", width, height, picture_s, sound_s, tracks=tracks, notes=tuple(notes))
+    return Probe(
+        "video", width, height, picture_s, sound_s, tracks=tracks, notes=tuple(notes), sound_notes=sound_notes
+    )
 
 
 def _video_track(scan: _Scan) -> VideoTrack:

@@ -9,11 +9,11 @@ from av.video.reformatter import ColorPrimaries, ColorTrc, Interpolation, VideoR
 from numpy.typing import NDArray
 from PIL import Image
 
-from gateway.media.messages import VideoTrack
+from gateway.media.messages import Recipe, VideoTrack
 
 HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _UNSPECIFIED = 2  # FFmpeg's value for an unknown matrix, transfer or primaries
-_SCALING = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
+_SCALING = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT
 _MAX_STRETCH = 1.2  # rounding to cells stretches a little; beyond this the picture gets borders
 
 _WHITE_NITS = 203  # diffuse white in HDR, by ITU-R BT.2408
@@ -45,20 +45,25 @@ def on_canvas(image: Image.Image, canvas: tuple[int, int], border: str) -> Image
     return framed
 
 
-def jpeg(image: Image.Image, quality: int = 96) -> bytes:
+def jpeg(image: Image.Image, quality: int = 98) -> bytes:
     """Without chroma subsampling: scaling down has made the colour as sharp as the brightness."""
     out = io.BytesIO()
     image.save(out, "JPEG", quality=quality, subsampling=0)
     return out.getvalue()
 
 
+def frame_bytes(image: Image.Image, recipe: Recipe) -> bytes:
+    return image.tobytes() if recipe.raw else jpeg(image)
+
+
 class Renderer:
     """For one thread. It keeps the scaler's tables between frames."""
 
-    def __init__(self, track: VideoTrack, canvas: tuple[int, int]) -> None:
+    def __init__(self, track: VideoTrack, recipe: Recipe) -> None:
         self._track = track
-        self._canvas = canvas
-        self._scaler = VideoReformatter()
+        self._recipe = recipe
+        self._canvas = recipe.width, recipe.height
+        self._scaler, self._converter = VideoReformatter(), VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> bytes:
         track = self._track
@@ -76,14 +81,17 @@ class Renderer:
         hdr = transfer in HDR_TRANSFERS
         alpha = any(component.is_alpha for component in frame.format.components)
         layout = "rgb48le" if hdr else "rgba" if alpha else "rgb24"
-        scaled = self._scaler.reformat(frame, width, height, layout, interpolation=_SCALING, threads=1)
+        if layout == "rgb24" and not (frame.format.is_rgb or frame.format.has_palette):
+            # In two steps, because only scaling between planar formats has fast code.
+            frame = self._scaler.reformat(frame, width, height, "yuv444p", interpolation=_SCALING, threads=1)
+        scaled = self._converter.reformat(frame, width, height, layout, interpolation=_SCALING, threads=1)
         pixels: NDArray[np.generic] = scaled.to_ndarray()
         if hdr:
             pixels = _tone_map(pixels, transfer, wide_gamut=primaries != ColorPrimaries.BT709)
         if transpose:
             pixels = pixels.swapaxes(0, 1)
         pixels = pixels[:: -1 if flip else 1, :: -1 if mirror else 1]
-        return jpeg(on_canvas(Image.fromarray(pixels), self._canvas, "black"))
+        return frame_bytes(on_canvas(Image.fromarray(pixels), self._canvas, "black"), self._recipe)
 
 
 @cache

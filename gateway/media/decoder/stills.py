@@ -11,8 +11,8 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from gateway.errors import ApiError, bad_media, too_large
-from gateway.media.decoder.pictures import Shot, windows
-from gateway.media.decoder.render import inner_size, jpeg, on_canvas
+from gateway.media.decoder.render import frame_bytes, inner_size, jpeg, on_canvas
+from gateway.media.decoder.sampling import Shot, windows
 from gateway.media.messages import Limits, Probe, Recipe
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
@@ -166,7 +166,9 @@ def take_animated(path: str, recipe: Recipe) -> list[Shot]:
         start_s = 0.0
         for end_s in itertools.accumulate(_frame_lengths_s(image)):
             if count := bisect_right(times, end_s - 1e-6) - len(shots):
-                shots += [Shot(start_s, jpeg(_render(image, (recipe.width, recipe.height))))] * count
+                shots += [
+                    Shot(start_s, frame_bytes(_render(image, (recipe.width, recipe.height)), recipe))
+                ] * count
             if len(shots) == len(times):
                 break
             start_s = end_s
@@ -180,5 +182,7 @@ def take_listed(paths: list[str], recipe: Recipe) -> list[Shot]:
     for window in windows(recipe):
         number = min(len(paths) - 1, int(window.time_s * rate + 1e-6))
         with _opened(paths[number]) as image:
-            shots.append(Shot(number / rate, jpeg(_render(image, (recipe.width, recipe.height)))))
+            shots.append(
+                Shot(number / rate, frame_bytes(_render(image, (recipe.width, recipe.height)), recipe))
+            )
     return shots

@@ -1,0 +1,67 @@
+"""What a model can take on every one of its replicas, so that a request is prepared before one is chosen."""
+
+import math
+from dataclasses import dataclass
+
+import pybase64
+from msgspec.structs import replace
+
+from gateway.families import Profile
+from gateway.fleet import Model
+from gateway.media.messages import SampleJob
+from gateway.media.plan import LABELLED_FRAME_PIXELS, Room
+from gateway.media.pool import DecoderPool
+from gateway.pipeline import budget
+from gateway.pipeline.endpoints import Endpoint
+from gateway.routing.backend import Backend
+from worker.versions import needs
+
+_ASSUMED_STEP_TOKENS = 2048  # vLLM's smallest default
+_ASSUMED_IMAGE_TOKENS = 1024
+_MAX_FRAMES_AS_IMAGES = 32
+
+
+@dataclass(frozen=True)
+class Capacity:
+    profile: Profile
+    room: Room  # its tokens are the whole context
+    step_tokens: int  # of one prefill step
+    max_sound_bytes: float  # of a clip that sound is taken from
+    reads_our_disk: bool
+
+
+async def of(model: Model, backend: Backend, endpoint: Endpoint, decoders: DecoderPool) -> Capacity:
+    profile = await model.profile(backend)
+    if endpoint.dialect == "messages":  # vLLM's route carries images only
+        max_frames = min(_MAX_FRAMES_AS_IMAGES, profile.max_frames)
+        profile = replace(profile, clock=profile.clock and "labels", hearing=None, max_frames=max_frames)
+    if profile.clock == "labels" and model.image_tokens is None:
+        model.image_tokens = await _measure_image(backend, decoders)
+
+    replicas = [each.facts for each in (backend, *model.pool.backends) if each.facts]
+    step_tokens = min(facts.batch_tokens or _ASSUMED_STEP_TOKENS for facts in replicas)
+    # vLLM's encoder cache holds a prefill step's tokens, or its largest image if that is more.
+    largest_image = profile.image_pixels[1] // profile.cell**2 if profile.cell else 0
+    interleavings = (needs(facts.version).interleaving for facts in replicas)
+    room = Room(
+        tokens=min(facts.context for facts in replicas),
+        item_tokens=model.config.encoder_tokens or max(step_tokens, largest_image),
+        interleaving=min(interleavings, key=("never", "alone", "freely").index),
+        max_sound_s=min((facts.max_sound_s for facts in replicas if facts.max_sound_s), default=None),
+        max_images=min(facts.max_images for facts in replicas),
+        image_tokens=model.image_tokens or _ASSUMED_IMAGE_TOKENS,
+    )
+    max_sound_bytes = min(facts.max_sound_bytes or math.inf for facts in replicas)
+    return Capacity(profile, room, step_tokens, max_sound_bytes, all(facts.media_dir for facts in replicas))
+
+
+async def _measure_image(backend: Backend, decoders: DecoderPool) -> int | None:
+    """What one more image adds to a prompt."""
+    side = math.isqrt(LABELLED_FRAME_PIXELS)
+    image = pybase64.b64encode_as_string(await decoders.run(SampleJob(side, side), bytes, long=False))
+    part = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{image}"}}
+    one, two = [
+        await budget.tokenize(backend, {"messages": [{"role": "user", "content": [part] * count}]})
+        for count in (1, 2)
+    ]
+    return two - one if one and two else None
