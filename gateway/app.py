@@ -20,13 +20,13 @@ from gateway.config.load import ConfigError
 from gateway.config.schema import Config
 from gateway.config.workers import worker_specs
 from gateway.fleet import Fleet
+from gateway.media import nvdec
 from gateway.media.library import Library
 from gateway.pipeline import canary, ears
 from gateway.pipeline.answer import Pipeline
 from gateway.pipeline.endpoints import ENDPOINTS
 from gateway.store import Store
 from worker import gpu
-from worker.spec import WorkerSpec
 
 if TYPE_CHECKING:
     from gateway.api.tracing import Tracing
@@ -89,14 +89,8 @@ class App:
         )
         self.asgi = Front(self._access, self._allowance, self._recorder, routes, self.rest)
 
-    async def _specs(self, config: Config) -> list[WorkerSpec]:
-        local = any(not model.urls for model in config.models.values())
-        cards = await asyncio.to_thread(gpu.detect) if local else []
-        # A node passes bodies on unread, so its workers must not open the paths that those name.
-        return worker_specs(config, cards, None if self._is_node else self.library.cache.root)
-
     async def start(self) -> None:
-        await self._apply(self.config, await self._specs(self.config))
+        await self._apply(self.config)
         self._sweeper = asyncio.create_task(self._files.keep_sweeping())
         await self.library.decoders.warm()
 
@@ -110,9 +104,15 @@ class App:
         ]
         if fixed:
             raise ConfigError(f"`{fixed[0]}` changes only with a restart.")
-        await self._apply(config, await self._specs(config))
+        await self._apply(config)
 
-    async def _apply(self, config: Config, specs: list[WorkerSpec]) -> None:
+    async def _apply(self, config: Config) -> None:
+        cards = await asyncio.to_thread(gpu.detect)
+        # A node passes bodies on unread, so its workers must not open the paths that those name.
+        specs = worker_specs(config, cards, None if self._is_node else self.library.cache.root)
+        share = nvdec.share(cards, specs, config.media.gpu_decoders)
+        # A worker that is starting measures the card's free memory, which must then hold still.
+        self.library.decoders.gpu = lambda: None if self.fleet.is_changing() else share
         self.config = config
         self._access.configure(config)
         self._allowance.max_bytes = config.media.in_flight_bytes

@@ -124,6 +124,9 @@ class Fleet:
         )
         return self._settled and any(model.pool.can_answer() for model in self.models.values())
 
+    def is_changing(self) -> bool:
+        return any(each.worker.state in (State.STARTING, State.WAKING) for each in self.workers.values())
+
     def fatal_errors(self) -> list[str]:
         """Set when nothing has served and nothing will."""
         workers = [backend.worker for backend in self.workers.values()]

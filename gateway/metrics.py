@@ -46,6 +46,7 @@ TOKENS = Counter(
 MEDIA_SECONDS = Counter("avgate_media_seconds", "Length of the recordings asked about", ["kind"])
 MEDIA_BYTES = Counter("avgate_media_bytes", "Size of the files asked about", ["kind"])
 CACHE = Counter("avgate_media_cache_lookups", "Lookups of prepared media", ["result"])
+VIDEOS_DECODED = Counter("avgate_videos_decoded", "Videos prepared, by what decoded them", ["device"])
 REWRITES = Counter("avgate_rewrites", "Parts rewritten, by what was done", ["reason"])
 RETRIES = Counter("avgate_retries", "Requests sent again, by cause", ["reason"])
 DECODER_FAULTS = Counter(

@@ -209,6 +209,7 @@ class Media(Section):
     in_flight_bytes: Size = ByteSize(4 * GiB)
     cache_bytes: Size = ByteSize(10 * GiB)
     decoders: PositiveInt | None = None
+    gpu_decoders: int | None = Field(None, ge=0)
     decoder_memory_bytes: Size = ByteSize(4 * GiB)
     decode_timeout_s: PositiveFloat = 300
 

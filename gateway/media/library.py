@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 
+from gateway import metrics
 from gateway.config.schema import Media
 from gateway.media import messages
 from gateway.media.cache import Cache
@@ -98,10 +99,10 @@ class Library:
     ) -> Prepared:
         async def make(folder: Path) -> None:
             with source:
-                job = messages.PrepareJob(
-                    await source.paths(), probe, recipe, str(folder), self.decoders.threads()
-                )
-                await self.decoders.run(job, Made, long=_is_long(probe, recipe))
+                job = messages.PrepareJob(await source.paths(), probe, recipe, str(folder))
+                made = await self.decoders.run(job, Made, long=_is_long(probe, recipe))
+            if recipe.sampling:
+                metrics.VIDEOS_DECODED.labels("gpu" if made.on_gpu else "cpu").inc()
 
         name = f"{source.key}-{blake3(_DECODER_VERSION + msgspec.msgpack.encode(recipe)).hexdigest(8)}"
         return Prepared(await self.cache.get(name, make, held), probe, recipe)

@@ -9,6 +9,7 @@ Kind = Literal["image", "video", "audio"]
 
 class VideoTrack(Struct, frozen=True):
     index: int
+    codec: str
     pixel_aspect: float
     turn: tuple[bool, bool, bool]  # transpose, then flip left-right, then flip top-bottom
     colour: tuple[int, int, int, int]  # FFmpeg's matrix, range, transfer and primaries
@@ -97,7 +98,7 @@ class PrepareJob(Struct, tag=True):
     probe: Probe
     recipe: Recipe
     folder: str
-    threads: int
+    threads: int = 2
     gpu: int | None = None  # whose video engines to try first
 
 

@@ -218,6 +218,7 @@ def _video_track(scan: _Scan) -> VideoTrack:
     codec = stream.codec_context.codec.canonical_name
     return VideoTrack(
         index=stream.index,
+        codec=codec,
         pixel_aspect=aspect if 0.1 <= aspect <= 10 else 1,
         turn=turn,
         colour=(frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries),
