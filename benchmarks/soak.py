@@ -1,6 +1,7 @@
-"""Mixed traffic on two real replicas under faults, then 100,000 requests on the stand-in. Exits 1 on a finding.
+"""Mixed traffic on two real replicas under faults, then 100,000 requests on the stand-in.
 
-SOAK_MINUTES shortens the first part. Filling the cache's disk mounts a tmpfs, so it needs root.
+Exits 1 on a finding. SOAK_MINUTES shortens the first part.
+Filling the cache's disk mounts a tmpfs, so it needs root.
 """
 
 import asyncio
@@ -141,11 +142,10 @@ class Soak:
         """Only while both are up, so that one replica is always healthy."""
         for turn in range(1000):
             await asyncio.sleep(20)
-            while {
-                each["state"]
-                for each in (workers := list((await asyncio.to_thread(self.gateway.workers)).values()))
-            } != {"ready"}:
+            workers = []
+            while {each["state"] for each in workers} != {"ready"}:
                 await asyncio.sleep(2)
+                workers = list((await asyncio.to_thread(self.gateway.workers)).values())
             server = psutil.Process(workers[turn % 2]["pid"])
             core = next(each for each in server.children() if "EngineCore" in " ".join(each.cmdline()))
             name, victim, sent = [

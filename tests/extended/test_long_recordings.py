@@ -21,7 +21,7 @@ def gateway(tmp_path_factory):
     def model(name, *args):
         return {"model": name, "engine": setup.engine("0.32.0+cpu"), "args": [*setup.CPU_ARGS, *args]}
 
-    reader = model("HuggingFaceTB/SmolLM2-360M-Instruct", "--max-model-len", "1024") | {"ears": "whisper"}
+    reader = model("HuggingFaceTB/SmolLM2-1.7B-Instruct", "--max-model-len", "1024") | {"ears": "whisper"}
     with Lab(tmp_path_factory.mktemp("long")) as lab:
         yield lab.start({"reader": reader, "whisper": model("openai/whisper-tiny")}).ready(setup.START_S)
 
@@ -46,7 +46,7 @@ def errors(said, heard):
 
 
 def test_ten_minutes_are_heard_as_well_as_each_sentence_alone(gateway):
-    texts, chance = voice.sentences(140), random.Random(0)
+    texts, chance = voice.sentences(170), random.Random(0)
     spoken = voice.speak(texts)
     recording = np.concatenate(
         [np.append(each, np.zeros(int(chance.uniform(0.1, 0.8) * voice.RATE))) for each in spoken]

@@ -20,6 +20,9 @@ pytestmark = pytest.mark.timeout(1200)
 NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu", "VLLM_NO_USAGE_STATS": "1"}
 PARSE = """
 import json, sys
+import vllm.platforms.cpu
+
+vllm.platforms._current_platform = vllm.platforms.cpu.CpuPlatform()  # the options' defaults ask for a device
 from vllm.entrypoints.cli.serve import ServeSubcommand
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.reasoning import ReasoningParserManager
