@@ -1,10 +1,10 @@
 """Who may call: keys and their limits, and the checks that keep foreign web pages out."""
 
 import asyncio
-import contextlib
 import ipaddress
 import socket
 import time
+from functools import lru_cache
 
 from blake3 import blake3
 
@@ -75,6 +75,15 @@ def _digest(secret: bytes) -> bytes:
     return blake3(secret).digest()
 
 
+@lru_cache(64)
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
 class Access:
     def __init__(self) -> None:
         self._callers: dict[bytes, Caller] = {}
@@ -118,12 +127,7 @@ class Access:
 
     def _is_our_name(self, host: str) -> bool:
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-        if name in self._hosts or "*" in self._hosts or not name:
-            return True
-        with contextlib.suppress(ValueError):
-            self._hosts |= {name} if ipaddress.ip_address(name) and len(self._hosts) < 64 else set()
-            return True
-        return False
+        return not name or name in self._hosts or "*" in self._hosts or _is_address(name)
 
     def identify(self, headers: dict[bytes, bytes]) -> Caller:
         if not self._callers:

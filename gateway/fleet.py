@@ -34,6 +34,13 @@ log = logging.getLogger("avgate")
 _LOCAL_WAIT_S = 600  # a large model takes minutes to start
 _REMOTE_WAIT_S = 10
 _PROFILE_RETRY_S = 60
+_IDENTITY = (
+    "model",
+    "family",
+    "args",
+    "urls",
+    "api_key",
+)  # while these stay, what was learnt of a model holds
 
 
 class Model:
@@ -168,14 +175,11 @@ class Fleet:
         model = Model(name, settings)
         if old:
             model.pool = old.pool
-            same_servers = (old.config.urls, old.config.api_key, old.config.model) == (
-                settings.urls,
-                settings.api_key,
-                settings.model,
-            )
-            if same_servers:
-                model.discovery, old.discovery = old.discovery, None
-            self._retire(old, 600)
+            if all(getattr(old.config, key) == getattr(settings, key) for key in _IDENTITY):
+                model = old
+                model.config = settings
+            else:
+                self._retire(old, _LOCAL_WAIT_S)
         if settings.urls and not model.discovery:
             model.discovery = Discovery(model.pool, settings)
         model.pool.max_concurrent, model.pool.max_queue = settings.max_concurrent, settings.max_queue

@@ -71,7 +71,7 @@ class Worker:
         self._sharing = sharing
         self._log_path = log_path
         self._server: Server | None = None
-        self._weight_bytes = 0
+        self._weights: checkpoint.Checkpoint | None = None
         self._failures = 0
         self._retry = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -79,6 +79,10 @@ class Worker:
     @property
     def pid(self) -> int | None:
         return self._server.group.pid if self._server else None
+
+    @property
+    def _weight_bytes(self) -> int:
+        return self._weights.weight_bytes if self._weights else 0
 
     def start(self) -> None:
         # Taking the share now, in the config's order, gives the GPU to the models listed first.
@@ -159,15 +163,19 @@ class Worker:
         if not spec.engine.installed:
             self._report("installing the engine")
             await engines.install(spec.engine)
-        self._report("fetching weights")
-        weights = await checkpoint.fetch(spec.model, flags.text(spec.flags, "--revision"), weights=True)
-        self._weight_bytes = weights.weight_bytes
+        if not self._weights:  # once, so that a restart needs no hub and cannot change the revision
+            self._report("fetching weights")
+            self._weights = await checkpoint.fetch(
+                spec.model, flags.text(spec.flags, "--revision"), weights=True
+            )
         self._report("waiting for its turn")
         while not self._sharing.claim(spec):
             await self._tick()
         async with self._sharing.changing(spec):
             await self._see_memory_free()
-            server = self._server = await Server.start(spec, weights.folder, self.socket, self._log_path)
+            server = self._server = await Server.start(
+                spec, self._weights.folder, self.socket, self._log_path
+            )
             try:
                 async with asyncio.timeout(spec.start_timeout_s):
                     while await server.call("GET", "/health", 5) is None:
@@ -321,6 +329,7 @@ class Worker:
     async def _wait_for_retry(self) -> Event:
         await self._retry.wait()
         self._retry.clear()
+        self._weights = None
         self._failures = 0
         return Event.WANTED
 

@@ -67,25 +67,10 @@ def _options(
     pass
 
 
-def _serve(
-    model: str | None,
-    config: Path | None,
-    preset: str | None,
-    listen: str | None,
-    dry_run: bool,
-    is_node: bool,
-) -> None:
-    from gateway.cli import serve
-    from gateway.config.load import ConfigError, load
-    from gateway.store import StoreError
-
-    read = partial(load, config, preset=preset, model=model, listen=listen)
-    with _reporting(ConfigError, StoreError, OSError):
-        serve.print_commands(read(), is_node=is_node) if dry_run else serve.run(read, is_node=is_node)
-
-
+@app.command("worker", help="Run the workers alone, for a gateway elsewhere to name in its `urls`.")
 @app.command()
 def serve(
+    context: typer.Context,
     model: ModelArgument = None,
     config: ConfigOption = None,
     preset: PresetOption = None,
@@ -93,19 +78,19 @@ def serve(
     dry_run: DryRunOption = False,
 ) -> None:
     """Run the gateway and its workers. Installs the engine and fetches weights if they are missing."""
-    _serve(model, config, preset, listen, dry_run, is_node=False)
+    from gateway.cli import serve
+    from gateway.config.load import ConfigError, load
+    from gateway.store import StoreError
 
-
-@app.command()
-def worker(
-    model: ModelArgument = None,
-    config: ConfigOption = None,
-    preset: PresetOption = None,
-    listen: ListenOption = None,
-    dry_run: DryRunOption = False,
-) -> None:
-    """Run the workers alone, for a gateway elsewhere to name in its `urls`."""
-    _serve(model, config, preset, listen, dry_run, is_node=True)
+    read, is_node = (
+        partial(load, config, preset=preset, model=model, listen=listen),
+        context.info_name == "worker",
+    )
+    with _reporting(ConfigError, StoreError, OSError):
+        if dry_run:
+            serve.print_commands(read(), is_node=is_node)
+        else:
+            serve.run(read, is_node=is_node)
 
 
 @app.command()

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import uvicorn
 import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gateway.app import App
 from gateway.cli import logs
@@ -25,6 +26,7 @@ from worker import gpu
 
 log = logging.getLogger("avgate")
 
+_MAX_HEAD_BYTES = 1 << 20
 _DEAD_READER_MS = 120_000  # a client that takes no bytes for this long loses its connection
 
 
@@ -54,6 +56,27 @@ def listening_socket(config: Config) -> socket.socket:
     return server
 
 
+class _Protocol(HttpToolsProtocol):
+    """Bounds a request's headers, which uvicorn would buffer without end before any key is checked."""
+
+    _head_bytes: int | None = 0  # None while a body is read
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
+                self.send_400_response("The request's headers are too large.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_begin(self) -> None:
+        self._head_bytes = 0
+        super().on_message_begin()
+
+
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -77,7 +100,7 @@ async def _serve(
     server = _Server(
         uvicorn.Config(
             app.asgi,
-            http="httptools",
+            http=_Protocol,
             ws="none",
             lifespan="off",
             interface="asgi3",

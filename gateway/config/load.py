@@ -31,7 +31,8 @@ class _Document:
         self.path = path
         self._lines: dict[Where, int] = {}
         try:
-            loader = yaml.SafeLoader(path.read_bytes())
+            text = path.read_bytes()
+            loader = yaml.SafeLoader(text)
             root = loader.get_single_node()
             if root is None:
                 raise ConfigError(f"{path} is empty")
@@ -43,6 +44,7 @@ class _Document:
             # Not str(error): that quotes the line, which may hold a key.
             line = (error.problem_mark.line if error.problem_mark else 0) + 1
             hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+            hint += "; the file has no-break spaces, as pasted from a web page" * ("\xa0".encode() in text)
             raise ConfigError(f"{path}, line {line}: {error.problem}{hint}") from None
         except yaml.YAMLError as error:
             raise ConfigError(f"{path} is not UTF-8 text: {str(error).splitlines()[0]}") from None

@@ -31,7 +31,7 @@ GiB = 1 << 30
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     base: Path = (info.context or {}).get("folder") or Path.cwd()
-    return Path(os.path.normpath(base / path.expanduser()))
+    return Path(os.path.normpath(base / os.path.expanduser(path)))  # noqa: PTH111  (pathlib's raises)
 
 
 def _listed(value: object) -> object:
@@ -164,7 +164,7 @@ class Model(Section):
     @classmethod
     def _folder_or_name(cls, value: str, info: ValidationInfo) -> str:
         folder = _beside_config(Path(value), info)
-        return str(folder) if value.startswith((".", "~", "/")) or folder.is_dir() else value
+        return str(folder) if value.startswith((".", "~", "/")) or os.path.isdir(folder) else value  # noqa: PTH112
 
     @field_validator("family")
     @classmethod

@@ -78,7 +78,9 @@ def parse(reference: Reference) -> tuple[list[Payload], bool]:
     text = reference.raw if isinstance(reference, LongString) else memoryview(reference.encode())
     head = bytes(text[:512])
     header = _HEADER.match(head)
-    if not header and head.lstrip().lower().startswith(b"data:"):  # percent-encoded, so never large
+    if not header and head.lstrip().lower().startswith(b"data:"):
+        if len(text) > _SLICE:
+            raise bad_media('The data URI lacks ";base64,". Only a small one may be percent-encoded.')
         data = unquote_to_bytes(bytes(text).partition(b",")[2])
         return [Payload(memoryview(pybase64.b64encode(data)), escaped=False)], False
     text = text[header.end() :] if header else text

@@ -49,7 +49,10 @@ class Builder:
             plan_apart = partial(_plan, items, can.profile, replace(can.room, interleaving="never"), left)
             plans = _plan(items, can.profile, can.room, left)
             needs_one_step = can.room.interleaving == "alone"
-            if needs_one_step and sum(planned.tokens for planned in plans) + left.text > can.step_tokens:
+            several = body.get("n") not in (None, 1) or body.get("use_beam_search")  # they would share a step
+            if needs_one_step and (
+                several or sum(planned.tokens for planned in plans) + left.text > can.step_tokens
+            ):
                 plans = plan_apart()
         with call.phase("prepare"):
             parts = await self._prepare(call, items, plans, can)

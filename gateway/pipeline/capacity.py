@@ -56,12 +56,13 @@ async def of(model: Model, backend: Backend, endpoint: Endpoint, decoders: Decod
 
 
 async def _measure_image(backend: Backend, decoders: DecoderPool) -> int | None:
-    """What one more image adds to a prompt."""
+    """What an image adds to a prompt."""
     side = math.isqrt(LABELLED_FRAME_PIXELS)
     image = pybase64.b64encode_as_string(await decoders.run(SampleJob(side, side), bytes, long=False))
     part = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{image}"}}
-    one, two = [
-        await budget.tokenize(backend, {"messages": [{"role": "user", "content": [part] * count}]})
-        for count in (1, 2)
+    text = {"type": "text", "text": "."}
+    without, with_image = [
+        await budget.tokenize(backend, {"messages": [{"role": "user", "content": content}]})
+        for content in ([text], [text, part])
     ]
-    return two - one if one and two else None
+    return with_image - without if without and with_image else None

@@ -21,7 +21,7 @@ _REFERENCE_KEYS = ("url", "data", "base64", *_FLAT_KEYS)
 _TENSOR_KEYS = {"image_pil", "image_embeds", "audio_embeds", "video_embeds", "prompt_embeds"}
 _MEDIA_TYPES = {*_MEDIA_KEYS, "input_image", "input_file"}
 _TEXT_TYPES = {"text", "input_text", "output_text", "refusal", "thinking"}
-_SUSPECT_KEYS = frozenset((*_MEDIA_KEYS, *_TENSOR_KEYS, "uuid"))
+_SUSPECT_KEYS = frozenset((*_MEDIA_KEYS, *_TENSOR_KEYS, "uuid")) - {"source"}
 
 
 @dataclass(eq=False)
@@ -76,6 +76,8 @@ class _Finder:
         if kind in _TENSOR_KEYS or not _TENSOR_KEYS.isdisjoint(part):
             raise invalid("Embeddings are not accepted in place of media. Send the file.", param)
         keys = [key for key in _MEDIA_KEYS if isinstance(part.get(key), str | dict | list)]
+        if isinstance(part.get("source"), str):  # a citation, as in Anthropic's search results
+            keys.remove("source")
         if kind not in _TEXT_TYPES and (kind in _MEDIA_TYPES or keys):
             return self._slot(part, kind if kind in keys else next(iter(keys), None), param)
         self.search(part, param)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import aiohttp
 from blake3 import blake3
@@ -44,7 +44,7 @@ class Reply:
         self.streamed = self.content_type.startswith("text/event-stream")
         self.first = b""  # the whole body, or a stream's first events
         self.lease: Lease | None = None
-        self.on_broken: Callable[[], Awaitable[object]] | None = None
+        self.on_end: Callable[[ApiError | None], Awaitable[object]] | None = None  # of a stream
         self._response, self._model = response, model
         self._rest = b""
         self._failure: ApiError | None = None
@@ -59,6 +59,8 @@ class Reply:
                 break
             if not chunk:
                 rest, self._rest = self._rest, b""
+                if self.on_end and not rest:
+                    await self.on_end(None)
                 return rest
             if self._rest or not chunk.endswith(b"\n\n"):
                 whole, boundary, self._rest = (self._rest + chunk).rpartition(b"\n\n")
@@ -67,8 +69,8 @@ class Reply:
                 chunk = self._before_error(chunk)
             if chunk:
                 return chunk
-        if self.on_broken and self._failure.status >= 500:
-            await self.on_broken()
+        if self.on_end:
+            await self.on_end(self._failure)
         raise self._failure
 
     def _before_error(self, chunk: bytes) -> bytes:
@@ -117,6 +119,12 @@ async def exchange(backend: Backend, request: Outgoing) -> Reply:
 
 
 class Relay:
+    """Retries a request whose worker died, unless the request may be what kills workers.
+
+    One death makes every request on that worker a suspect. Suspects never share a worker, so a
+    second death convicts just one, and an answer clears it.
+    """
+
     def __init__(self) -> None:
         self._strikes = Recent[bytes, tuple[int, float]](4096)
 
@@ -124,46 +132,52 @@ class Relay:
         count, at = (self._strikes.get(request.fingerprint) if self._strikes else None) or (0, 0)
         return count if count and time.monotonic() - at < _STRIKE_MEMORY_S else 0
 
-    async def _worker_died(self, backend: Backend, request: Outgoing, error: ApiError | None = None) -> bool:
-        """A 500 may be the request's own fault, so the health check decides."""
-        if await backend.is_healthy():
+    async def _judge(
+        self, backend: Backend, request: Outgoing, suspect: bool, error: ApiError | None
+    ) -> bool:
+        """Call when a try has ended. Returns whether its worker died."""
+        if error is None and suspect:
+            self._strikes.discard(request.fingerprint)
+        # A 500 may be the request's own fault, so the health check decides.
+        if error is None or error.status < 500 or await backend.is_healthy():
             return False
         backend.set_aside()
-        if not isinstance(error, _Undelivered) and not (error and error.code == "model_unavailable"):
-            self._strikes.put(request.fingerprint, (self._count(request) + 1, time.monotonic()))
+        if not isinstance(error, _Undelivered) and error.code != "model_unavailable":
+            strikes = max(self._count(request), _FATAL_STRIKES if suspect else 1)
+            self._strikes.put(request.fingerprint, (strikes, time.monotonic()))
         return True
 
     async def send(self, pool: Pool, ticket: Ticket, request: Outgoing) -> Reply:
-        attempt = 0
-        while True:
-            strikes = self._count(request)
-            if strikes >= _FATAL_STRIKES:
-                message = (
-                    "A worker died twice while running this request, so it is refused. Change the request."
-                )
-                raise ApiError(422, message, code="request_kills_worker")
-            ticket.suspect = strikes > 0
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            self._refuse_if_convicted(request)
+            ticket.suspect = self._count(request) > 0
             began = time.perf_counter()
             lease = await pool.acquire(ticket)
             request.queued_s += time.perf_counter() - began
+            judge = partial(self._judge, lease.backend, request, ticket.suspect)
+            reply = None
             try:
+                self._refuse_if_convicted(request)  # its twin may have been, while this one waited
                 reply = await exchange(lease.backend, request)
+                break
             except ApiError as error:
-                attempt += 1
-                try:
-                    died = error.status >= 500 and await self._worker_died(lease.backend, request, error)
-                finally:
-                    lease.release()
-                if attempt == _ATTEMPTS or not (died or isinstance(error, WorkerLost)):
+                died = await judge(error)
+                if not attempts_left or not (died or isinstance(error, WorkerLost)):
                     raise
                 metrics.RETRIES.labels("worker_died" if died else "connection_lost").inc()
-                continue
-            except BaseException:
-                lease.release()
-                raise
-            if strikes and not reply.streamed:
-                self._strikes.discard(request.fingerprint)
-            reply.lease = lease
-            reply.on_broken = lambda: self._worker_died(reply.backend, request)  # noqa: B023
+            finally:
+                if reply is None:
+                    lease.release()
+        assert reply
+        reply.lease, reply.on_end = lease, judge
+        if not reply.streamed:
+            await judge(None)
+        # Other APIs announce a stream before its prefill.
+        if request.path.endswith("/completions"):
             lease.prefilled()
-            return reply
+        return reply
+
+    def _refuse_if_convicted(self, request: Outgoing) -> None:
+        if self._count(request) >= _FATAL_STRIKES:
+            message = "A worker died twice while running this request, so it is refused. Change the request."
+            raise ApiError(422, message, code="request_kills_worker")

@@ -24,11 +24,10 @@ SEEDS = {
     ],
     "config": [
         *(path.read_bytes() for path in PRESETS.iterdir()),
-        b"listen: a:1\nkeys: [a, {key: b, models: m}]\nmedia: {cache_bytes: 1GiB, local_folders: ~/a, "
-        b"private_hosts: 10.0.0.0/8}\n"(
-            b"models: {m: &m {model: a, urls: 'http://b:1/v1', aliases: [{name: c, defaults: {t: 1}, "
-            b"fallbacks: n}]}, n: {model: ./a}}"
-        ),
+        b"listen: a:1\nkeys: [a, {key: b, models: m}]\n"
+        b"media: {cache_bytes: 1GiB, local_folders: ~/a, private_hosts: 10.0.0.0/8}\n"
+        b"models: {n: {model: ./a}, m: &m {model: a, urls: 'http://b:1/v1',\n"
+        b"  aliases: [{name: c, defaults: {t: 1}, fallbacks: n}]}}",
     ],
 }
 

@@ -77,6 +77,8 @@ def test_a_config_as_people_type_it(read, typed):
         (CLEAN + "media: {private_hosts: [10.0.0/8]}", "line 9: media.private_hosts"),
         (CLEAN.replace("127.0.0.1", "0.0.0.0"), "Set `keys`"),
         (CLEAN.replace("name", "n\xe4me").encode("cp1252"), "not UTF-8"),
+        (CLEAN.replace("listen: ", "listen:\xa0"), "no-break spaces"),
+        ("data_dir: ~nobody-at-all/a", "models: Field required"),
         ("a: &a [*a]", "not usable YAML"),
     ],
 )

@@ -15,7 +15,9 @@ from tests.support import media
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
-SOURCE = "\n".join(path.read_text() for package in ("gateway", "worker") for path in (ROOT / package).rglob("*.py"))
+SOURCE = "\n".join(
+    path.read_text() for package in ("gateway", "worker") for path in (ROOT / package).rglob("*.py")
+)
 
 
 def blocks(page, language):
@@ -27,17 +29,26 @@ def gateway(shared_lab):
     return shared_lab.gateway({"qwen": shared_lab.model()})
 
 
-@pytest.mark.parametrize(("page", "language"), [("README.md", "python"), ("media.md", "python"), ("media.md", "sh"), ("api.md", "sh")])
+@pytest.mark.parametrize(
+    ("page", "language"),
+    [("README.md", "python"), ("media.md", "python"), ("media.md", "sh"), ("api.md", "sh")],
+)
 def test_examples_run(gateway, tmp_path, page, language):
     (tmp_path / "clip.mp4").write_bytes(media.video(sound=[(0, media.babble(6, 48000))]))
     script = "\n".join(blocks(page, language)).replace("http://127.0.0.1:8000", gateway.url)
-    env = os.environ | {"AVGATE_URL": gateway.url, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env = os.environ | {
+        "AVGATE_URL": gateway.url,
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
     command = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
     done = subprocess.run([*command, script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
 
 
-@pytest.mark.parametrize("text", [block for page in ("configuration.md", "models.md", "operating.md") for block in blocks(page, "yaml")])
+@pytest.mark.parametrize(
+    "text",
+    [block for page in ("configuration.md", "models.md", "operating.md") for block in blocks(page, "yaml")],
+)
 def test_configs_load(text, tmp_path):
     config = {"models": {"qwen": {"model": "a/b"}}} | yaml.safe_load(re.sub(r"\$\{\w+\}", "secret", text))
     (tmp_path / "avgate.yaml").write_text(yaml.safe_dump(config))
@@ -55,7 +66,9 @@ def test_every_config_key_error_code_and_metric_is_described():
 
 def test_the_error_texts_to_look_up_are_real():
     rows = re.findall(r"^\| (`.*?`) \|", PAGES["troubleshooting.md"], re.M)
-    texts = {text for row in rows for text in re.findall("`(.*?)`", row)} - {"At most 1 video(s) may be provided"}
+    texts = {text for row in rows for text in re.findall("`(.*?)`", row)} - {
+        "At most 1 video(s) may be provided"
+    }
     assert {text for text in texts if text not in SOURCE.replace("`", "")} == set()
 
 
@@ -64,4 +77,6 @@ def test_links_lead_somewhere():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             assert (ROOT / ("" if page == "README.md" else "docs") / target).exists(), (page, target)
             headings = re.findall(r"^#+ (.*)", PAGES.get(Path(target).name or page, ""), re.M)
-            assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (page, anchor)
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ], (page, anchor)

@@ -75,6 +75,13 @@ def test_an_oversized_body_is_refused_before_it_is_sent(gateway):
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 
+def test_endless_headers_are_cut_off(gateway):
+    with socket.create_connection(("127.0.0.1", int(gateway.url.rpartition(":")[2]))) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nX-Long: ")
+        with pytest.raises(ConnectionError):
+            connection.sendall(b"x" * (64 << 20))
+
+
 def test_bytes_in_flight_are_bounded_over_all_requests_and_small_ones_still_pass(gateway):
     with post_partly(gateway, 6 << 20, 4 << 20):
         wait_for(lambda: gateway.metric("avgate_media_in_flight_bytes") == 4 << 20)

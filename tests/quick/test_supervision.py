@@ -94,10 +94,10 @@ def test_a_killed_worker_restarts_and_a_running_request_is_answered(lab):
 def test_a_request_that_kills_twice_is_refused_and_a_bystander_is_not(lab):
     gateway = lab.gateway({"qwen": lab.model()})
     with ThreadPoolExecutor() as pool:
-        bystander = pool.submit(gateway.post, "!slow=1")
-        wait_for(lab.requests)
+        bystanders = [pool.submit(gateway.post, "!slow=0.7") for _ in range(2)]
+        wait_for(lambda: len(lab.requests()) == 2)
         assert gateway.post("!die").json()["error"]["code"] == "request_kills_worker"
-        assert bystander.result().status_code == 200
+        assert [each.result().status_code for each in bystanders] == [200, 200]
     assert gateway.post("!die").status_code == 422
     assert sum("!die" in str(each) for each in lab.requests()) == 2
 

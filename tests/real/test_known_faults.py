@@ -106,6 +106,13 @@ def test_clips_sent_at_once_get_the_answers_they_get_alone(gateway):
         assert answer.distance(ask(gateway, *content, **uncached())) < SAME
 
 
+def test_several_choices_are_as_right_as_one(gateway):
+    reply = gateway.post(part(clip(*fresh())), **MEASURING | {"n": 3, "temperature": 1})
+    firsts = (choice["logprobs"]["content"][0]["top_logprobs"] for choice in reply.json()["choices"])
+    likeliest = [max(each["logprob"] for each in first) for first in firsts]
+    assert likeliest == pytest.approx(likeliest[:1] * 3, abs=SAME)
+
+
 def test_an_image_beside_a_video(gateway, version):
     def answer(image_shade, hertz):
         return ask(

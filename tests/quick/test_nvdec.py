@@ -1,0 +1,31 @@
+"""The choice of NVDEC, and software in its place when it fails. bin/benchmark nvdec runs it on a GPU."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from gateway.media import nvdec
+from tests.support import media
+from worker.gpu import REFERENCE
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "shares", "decoders"),
+    [(96, [0.9], 6), (96, [0.9, 0.9], 6), (24, [0.9], 1), (96, [0.5, 0.5, 0.9], 0), (96, [0.99], 0)],
+)
+def test_decoders_take_only_what_the_workers_leave(gigabytes, shares, decoders):
+    workers = [SimpleNamespace(share=share, gpus=(0,)) for share in shares]
+    share = nvdec.share([replace(REFERENCE, total_bytes=gigabytes << 30)], workers, None)
+    assert (share.decoders if share else 0) == decoders
+
+
+def test_a_gpu_that_cannot_decode_falls_back_to_software(lab):
+    env = lab.gpus((96, 96)) | {"CUDA_VISIBLE_DEVICES": "GPU-0"}  # a name that no real card has
+    gateway = lab.gateway({"qwen": lab.model(version="0.32.0")}, env=env)
+    assert gateway.post(media.part(media.video(4, (1280, 720), fps=5))).status_code == 200
+    frames = media.frames_of(media.content_of(lab.last()["messages"][0]["content"][0]))
+    assert [media.time_of(frame) for frame in frames] == pytest.approx(
+        [number / 2 for number in range(8)], abs=0.25
+    )
+    assert gateway.metric("avgate_videos_decoded_total", device="gpu") == 0
