@@ -40,8 +40,8 @@ _KEPT_FOR_NOTES = (
 
 _LOOK = (
     "\n\nYou have only the part from {start} to {end} of a recording that lasts {length}. "
-    "Write down what in this part helps with the request above, with times in the whole recording. "
-    "If nothing does, reply NOTHING."
+    "Answer briefly from this part alone, and give the time in the whole recording of what you use. "
+    "If this part has nothing on it, reply NOTHING."
 )
 _CONDENSE = "\n\nDo not answer yet. Shorten these notes. Keep all that helps with the request, and its times."
 _ANSWER = "\n\nAnswer from the notes on the recording, and say at what times you found the answer."

@@ -77,7 +77,7 @@ def test_kill_freeze_reload_and_swap(lab):
         (
             "0.22.0+cpu",
             ["--max-model-len", "65536", "--kv-cache-memory-bytes", "1000000"],
-            "To serve at least one request",
+            "No available memory for the cache blocks",
         ),
     ],
 )
