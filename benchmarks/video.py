@@ -18,7 +18,6 @@ from benchmarks.fidelity import SIZE
 from tests.real import setup
 from tests.support.running import Lab
 
-REPEATS = 3
 PIXELS = SIZE[0] * SIZE[1]
 _numbers = itertools.count(time.time_ns())
 
@@ -93,16 +92,17 @@ class Sides:
             request(named, question, **tuned) for question in ("What?", "And then?")
         ]
 
-    def race(self, make):
+    def race(self, make, repeats=3):
         """Medians of [avgate first, avgate follow-up, alone first, alone follow-up]."""
         runs = []
-        for _ in range(REPEATS):
-            ours, theirs = make()
-            runs.append(
-                [first_token(self.gateway.http, body) for body in ours]
-                + [first_token(self.vllm, body) for body in theirs]
-            )
-            assert abs(runs[-1][0][1] - runs[-1][2][1]) <= 3, f"The prompts differ: {runs[-1]}"
+        for turn in range(repeats):
+            sides = list(zip((self.gateway.http, self.vllm), make(), strict=True))
+            step = -1 if turn % 2 else 1
+            ours, theirs = [
+                [first_token(client, body) for body in bodies] for client, bodies in sides[::step]
+            ][::step]
+            assert abs(ours[0][1] - theirs[0][1]) <= 3, f"The prompts differ: {ours}, {theirs}"
+            runs.append(ours + theirs)
         return [statistics.median(seconds for seconds, _ in column) for column in zip(*runs, strict=True)]
 
     def by_id(self, clip):
@@ -170,9 +170,11 @@ def others(sides):
         "5 s of speech, WAV": lambda: plain(clips.sound(5, "wav"), "audio"),
         "An hour of MP3": lambda: plain(clips.sound(3600, "mp3"), "audio"),
     }
-    rows = []
+    rows, brief = [], (clips.SMALL_CLIP.name, "5 s of speech, WAV")
     for name, make in cases.items():
-        first, again, alone_first, alone_again = sides.race(make)
+        first, again, alone_first, alone_again = sides.race(
+            make, 21 if name in brief else 1 if "hour" in name else 3
+        )
         rows.append([name, pair(first, alone_first), pair(again, alone_again)])
     table.show("Other media: avgate / vLLM alone", ["File", "First question", "Follow-up"], rows)
 
@@ -197,9 +199,15 @@ def throughput(sides):
 def lengths(sides):
     """By file id, with the default plan. Memory is the peak of the gateway and its decoders together."""
     rows, gateway = [], sides.gateway
+    for decoder in gateway.decoders():  # those that earlier loads left would count
+        decoder.kill()
     for times in (2, 20, 120):
-        with clips.repeated(clips.PHONE_CLIP.path, times).open("rb") as file:
+        path = clips.repeated(clips.PHONE_CLIP.path, times)
+        with path.open("rb") as file:
+            began = time.perf_counter()
             uploaded = gateway.http.post("/v1/files", files={"file": file}).json()["id"]
+            upload = f"{path.stat().st_size / 1e9:.2f} GB in {table.seconds(time.perf_counter() - began)}"
+        path.unlink()
         peak, done = [0], threading.Event()
 
         def watch(peak=peak, done=done):
@@ -223,10 +231,10 @@ def lengths(sides):
         seconds, _ = first_token(gateway.http, request(part, "What?"))
         done.set()
         gateway.http.delete(f"/v1/files/{uploaded}")
-        rows.append([f"{times // 2} min", table.seconds(seconds), f"{peak[0] >> 20} MiB"])
+        rows.append([f"{times // 2} min", upload, table.seconds(seconds), f"{peak[0] >> 20} MiB"])
     table.show(
         "The phone clip, lengthened (up to 128 frames, no sound)",
-        ["Length", "First token", "Peak memory"],
+        ["Length", "Upload", "First token", "Peak memory"],
         rows,
     )
 
@@ -237,5 +245,5 @@ def run(*sections):
         model = setup.tiny(args=["--max-model-len", "65536", "--max-num-batched-tokens", "49152"])
         sides = Sides(lab.start({"qwen": model}).ready(setup.START_S))
         sides.race(lambda: sides.video_requests(clips.SMALL_CLIP, stated(clips.SMALL_CLIP)))  # warms both
-        for section in sections or (videos, others, throughput, lengths):
+        for section in sections or (videos, others, lengths, throughput):
             section(sides)

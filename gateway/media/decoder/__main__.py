@@ -55,7 +55,6 @@ def main() -> None:
     memory_bytes = int(sys.argv[1])
     resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    os.nice(5)  # relaying tokens comes first
     for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # the gateway drains, then closes stdin
         signal.signal(ignored, signal.SIG_IGN)
     warnings.simplefilter("ignore")

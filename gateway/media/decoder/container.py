@@ -29,9 +29,11 @@ Timed = tuple[float, "av.Packet[Any]"]
 def open_input(path: str) -> InputContainer:
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
     with Path(path).open("rb") as file:
-        head = file.read(8)
+        head = file.read(12)
     # FFmpeg decodes some frames to learn about the streams. MP4 and Matroska describe their own.
-    hasty = {"skip_frame": "all"} if head[4:] == b"ftyp" or head[:4] == b"\x1aE\xdf\xa3" else {}
+    hasty = {"skip_frame": "all"} if head[4:8] == b"ftyp" or head[:4] == b"\x1aE\xdf\xa3" else {}
+    if head[:4] == b"RIFF" and head[8:] == b"WAVE":
+        options["max_probe_packets"] = "2"  # enough to find DTS posing as PCM; the default takes 5 ms
     container = av.open(f"file:{path}", options=hasty, container_options=options, metadata_errors="ignore")
     for stream in container.streams:
         if stream.codec_context:

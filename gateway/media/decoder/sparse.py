@@ -113,14 +113,16 @@ def take(path: str, tracks: Tracks, recipe: Recipe, threads: int, gpu: int | Non
     assert track
     waiting = deque(windows(recipe))
     gops_in_span = 1 + int((waiting[-1].late_s - recipe.start_s) / (track.longest_gop_s or 1e-3))
-    lanes = min(threads if gpu is None else GPU_LANES, track.keyframes, gops_in_span)
+    # With few GOPs, one lane more than there are threads keeps the last of them from running alone.
+    cpu_lanes = threads + (gops_in_span < 4 * threads)
+    lanes = min(cpu_lanes if gpu is None else GPU_LANES, track.keyframes, gops_in_span)
     shots: list[Shot] = []
     running: deque[Future[list[Shot]]] = deque()
     with open_input(path) as container, ThreadPoolExecutor(lanes) as pool:
         stream = container.streams[track.index]
         assert isinstance(stream, VideoStream)
         decoder = _GopDecoder(
-            partial(_codec, stream.codec_context, threads // lanes if gpu is None else 1, gpu),
+            partial(_codec, stream.codec_context, max(1, threads // lanes) if gpu is None else 1, gpu),
             partial(Renderer, track, recipe),
         )
         spare_frames = _SPARE_PIXELS // max(1, stream.codec_context.width * stream.codec_context.height)
