@@ -47,9 +47,7 @@ async def fetch(model: str, revision: str | None = None, *, weights: bool) -> Ch
             raise WorkerError(
                 f"{folder} has no config.json", "Name the checkpoint's own folder.", permanent=True
             )
-        return Checkpoint(
-            folder, _weight_bytes({file.name: file.stat().st_size for file in folder.iterdir()})
-        )
+        return Checkpoint(folder, _weight_bytes(_sizes(folder)))
     if folder.is_absolute():
         raise WorkerError(f"The folder {folder} does not exist", "Correct the model's path.", permanent=True)
     with tempfile.NamedTemporaryFile() as result:
@@ -64,6 +62,10 @@ async def fetch(model: str, revision: str | None = None, *, weights: bool) -> Ch
             permanent=answer["permanent"],
         )
     return Checkpoint(Path(answer["folder"]), answer["weight_bytes"])
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in folder.iterdir() if file.is_file()}
 
 
 def _weight_bytes(sizes: dict[str, int]) -> int:
@@ -93,7 +95,7 @@ def _download(model: str, revision: str, weights: bool) -> dict[str, Any]:
         status = getattr(getattr(error, "response", None), "status_code", None)
         reason = str(error).strip().splitlines()[0][:200]
         return {"error": reason, "permanent": status in (401, 403, 404) or isinstance(error, ValueError)}
-    return {"folder": folder, "weight_bytes": _weight_bytes(sizes)}
+    return {"folder": folder, "weight_bytes": _weight_bytes(sizes) or _weight_bytes(_sizes(Path(folder)))}
 
 
 if __name__ == "__main__":

@@ -73,6 +73,9 @@ async def check_weights(spec: WorkerSpec, cards: list[Gpu]) -> list[Finding]:
         found = await checkpoint.fetch(spec.model, flags.text(spec.flags, "--revision"), weights=False)
     except WorkerError as error:
         return [failed("weights", error)]
+    if not found.weight_bytes:
+        remedy = "Run this again once `avgate serve` has fetched them."
+        return [Finding("weights", "warn", f"the size of {spec.model}'s weights is not known", remedy)]
     described = f"{spec.model} has {found.weight_bytes / _GIB:.1f} GiB of weights"
     present = sum(file.stat().st_size for file in found.folder.glob("*.safetensors"))
     findings = (

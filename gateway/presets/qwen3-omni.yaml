@@ -4,6 +4,7 @@ models:
     model: Qwen/Qwen3-Omni-30B-A3B-Instruct
     min_gpu_bytes: 64GiB
     # With flash attention in the encoders, 0.22 fails with "cu_seqlens_q must be on CUDA".
+    # No --trust-remote-code: every pinned engine knows this architecture itself.
     # No reasoning parser: it would class this Instruct checkpoint's answers as reasoning.
     args: >-
       --dtype bfloat16 --max-model-len 16384 --max-num-seqs 8

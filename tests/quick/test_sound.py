@@ -1,3 +1,6 @@
+import io
+
+import av
 import numpy as np
 import pytest
 
@@ -61,6 +64,17 @@ def test_a_change_of_rate_in_mid_stream():
     samples = Decoded(first + second).samples
     assert len(samples) / 16000 == pytest.approx(2.1, abs=0.12)
     assert strength(samples[2000:14000], 500) > 0.15 < strength(samples[20000:30000], 900)
+
+
+def test_the_frame_that_wma_holds_back_is_kept():
+    data = io.BytesIO()
+    with av.open(data, "w", "asf") as out:
+        stream = media.add_sound(out, "wmav2", 44100)
+        stream.bit_rate = 128_000
+        media.mux(out, media.sound_packets(stream, (0, media.tone(2, rate=44100))))
+    with av.open(io.BytesIO(data.getvalue())) as source:
+        decoded_s = sum(frame.samples for frame in source.decode(audio=0)) / 44100
+    assert len(Decoded(data.getvalue()).samples) / 16000 == pytest.approx(decoded_s, abs=0.015)
 
 
 def test_a_very_short_clip_is_padded():

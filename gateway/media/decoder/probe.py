@@ -114,9 +114,9 @@ class _Scan:
             return end_s
         # Samples may run a little ahead of their timestamps, and the last ones must not be lost.
         by_samples = min((self.first + self.filled) * self.clock.tick_s, end_s + 0.1)
-        return float(
-            max(end_s, by_samples, self.start_s + self.first_frame.samples / self.first_frame.sample_rate)
-        )
+        frame_s = self.first_frame.samples / self.first_frame.sample_rate
+        held_back_s = frame_s * self.stream.codec_context.name.startswith("wma")  # it follows the last packet
+        return float(max(end_s, by_samples, self.start_s + frame_s) + held_back_s)
 
 
 def _default(streams: list[S]) -> S | None:

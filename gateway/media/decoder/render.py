@@ -114,8 +114,10 @@ def _tone_map(codes: NDArray[np.generic], transfer: int, *, wide_gamut: bool) ->
         light *= (1000 / _WHITE_NITS * (light @ _BT2020_LUMA) ** 0.2)[..., None]
     if wide_gamut:
         light = np.maximum(light @ _BT2020_TO_BT709.T, 0)
-    # All three channels are scaled alike, which keeps the hue of highlights.
+    # All three channels are scaled alike, which keeps the hue; the brightest then fade to white.
     peak = np.maximum(np.maximum(light[..., 0], light[..., 1]), np.maximum(light[..., 2], _KNEE))
     excess = peak - _KNEE
-    light *= ((_KNEE + excess / (1 + excess / (1 - _KNEE))) / peak)[..., None]
+    mapped = _KNEE + excess / (1 + excess / (1 - _KNEE))
+    light *= (mapped / peak)[..., None]
+    light += (mapped[..., None] - light) * ((1 - mapped / peak) ** 2)[..., None]
     return np.asarray(light ** np.float32(1 / 2.4) * 255 + 0.5, np.uint8)
