@@ -11,7 +11,7 @@ import yaml
 
 from tests.real import setup
 from tests.support.media import b64, clip, part
-from tests.support.running import free_port, user
+from tests.support.running import free_port, listening, user, wait_for
 
 pytestmark = pytest.mark.timeout(900)
 LANGCHAIN = """
@@ -77,9 +77,10 @@ def test_langchain_and_litellm_carry_a_video_with_its_sound(lab):
     uploaded = gateway.client().files.create(file=("a.mp4", clip()), purpose="user_data").id
     with (
         subprocess.Popen(command, env=os.environ | setup.LITELLM_OFFLINE) as proxy,
-        httpx.Client(transport=httpx.HTTPTransport(retries=9), timeout=60) as client,
+        httpx.Client(timeout=60) as client,
     ):
         try:
+            wait_for(lambda: listening(port), 300)
             for video in (
                 part(clip()),
                 {"type": "file", "file": {"file_id": uploaded, "format": "video/mp4"}},

@@ -40,6 +40,11 @@ def free_port():
         return server.getsockname()[1]
 
 
+def listening(port, host="127.0.0.1"):
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
+
+
 def alive(pid):
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -68,12 +73,12 @@ class Gateway:
         with self._log_path.open("w") as log:
             argv = [sys.executable, "-m", "gateway", command, "--config", self.config_path]
             self.process = subprocess.Popen(argv, stderr=log, env=os.environ | (env or {}))
-        listening = wait_for(
+        found = wait_for(
             lambda: re.search(r"Listening on (http://[\d.:]+)", self.log) or self.process.poll() is not None,
             60,
         )
-        assert listening is not True, self.log
-        self.url = listening[1]
+        assert found is not True, self.log
+        self.url = found[1]
         keys = self.config.get("keys")
         self.key = (keys[0] if isinstance(keys[0], str) else keys[0]["key"]) if keys else "none"
         self.http = httpx.Client(
@@ -207,11 +212,7 @@ class Lab:
         self._stack.callback(process.kill)
         process.port, process.url = port, f"http://{host}:{port}"
 
-        def listening():
-            with socket.socket() as probe:
-                return probe.connect_ex((host, port)) == 0
-
-        wait_for(listening)
+        wait_for(lambda: listening(port, host))
         return process
 
     def gpus(self, *cards):
