@@ -64,7 +64,9 @@ def test_langchain_and_litellm_carry_a_video_with_its_sound(lab):
         "model_name": "qwen",
         "litellm_params": {"model": "hosted_vllm/qwen", "api_base": f"{gateway.url}/v1"},
     }
-    config.write_text(yaml.safe_dump({"model_list": [entry]}))
+    config.write_text(
+        yaml.safe_dump({"model_list": [entry], "general_settings": {"master_key": "sk-test-proxy"}})
+    )
     command = [
         setup.tool("litellm[proxy]") / "litellm",
         "--config",
@@ -77,10 +79,10 @@ def test_langchain_and_litellm_carry_a_video_with_its_sound(lab):
     uploaded = gateway.client().files.create(file=("a.mp4", clip()), purpose="user_data").id
     with (
         subprocess.Popen(command, env=os.environ | setup.LITELLM_OFFLINE) as proxy,
-        httpx.Client(timeout=60) as client,
+        httpx.Client(timeout=60, headers={"Authorization": "Bearer sk-test-proxy"}) as client,
     ):
         try:
-            wait_for(lambda: listening(port), 300)
+            wait_for(lambda: listening(port) or proxy.poll() is not None, 300)
             for video in (
                 part(clip()),
                 {"type": "file", "file": {"file_id": uploaded, "format": "video/mp4"}},
