@@ -17,6 +17,7 @@ class Caller:
         self.owner = owner  # names its files and salts its caches; part of the stored format
         self.key = key
         self.running = 0
+        self.has_neighbours = False  # other owners use the models too
         self._spent = 0.0  # requests, leaking away at the allowed rate
         self._spent_at = time.monotonic()
 
@@ -102,6 +103,9 @@ class Access:
                 owner
             )
             caller.owner, caller.key = owner, key
+        users = {each.owner for each in self._callers.values() if each.key and each.key.models != ()}
+        for caller in self._callers.values():
+            caller.has_neighbours = len(users) > 1
         self._hosts = {
             name.lower()
             for name in ("localhost", socket.gethostname(), config.address[0], *config.allowed_hosts)

@@ -20,6 +20,8 @@ class Needs:
     max_sound_s: int | None
     # The largest file that it takes sound from with its default settings.
     max_sound_bytes: int | None
+    # Whether /v1/messages takes a cache salt, without which all callers share the prefix cache.
+    salts_messages: bool = False
 
 
 # A row holds from its version up to the next row. 0.22, 0.32 and 0.36 were run; versions
@@ -27,7 +29,7 @@ class Needs:
 _TABLE = {
     (0, 0): Needs((), "alone", None, None),
     (0, 23): Needs((), "never", 600, 25 << 20),  # 0.27.1 cannot interleave at all
-    (0, 32): Needs(("--trust-request-mm-kwargs",), "freely", 600, 25 << 20),
+    (0, 32): Needs(("--trust-request-mm-kwargs",), "freely", 600, 25 << 20, salts_messages=True),
 }
 
 

@@ -24,6 +24,7 @@ from gateway.rewrite.slots import Slot, move_to_user_turns
 from gateway.routing.backend import Backend
 from gateway.routing.pool import Ticket
 from gateway.routing.relay import Outgoing, Relay, Reply
+from worker.versions import needs
 
 _LONG_PROMPT_TOKENS = 2048
 _WORTH_A_FALLBACK = (429, 502, 503)
@@ -145,6 +146,15 @@ def outgoing(call: Call, model: Model, question: Question, prompt: Prompt | None
                 "modalities",
                 "unsupported_modality",
             )
+        unsalted = (
+            question.endpoint.path == "/v1/messages" and not needs(backend.facts.version).salts_messages
+        )
+        if unsalted and call.caller.has_neighbours:
+            message = (
+                f"On this route vLLM {backend.facts.version} would share its cache between keys. "
+                "Use /v1/chat/completions, or engine 0.32 or later."
+            )
+            raise invalid(message, "model", "unsupported_endpoint")
         written = await prompt.for_backend(backend) if prompt else body
         return msgspec.json.encode(written | extra | {"model": backend.facts.served_name})
 

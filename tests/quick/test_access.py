@@ -100,6 +100,12 @@ def test_two_keys_share_no_file_and_no_cache(gateway, shared_lab):
     )
 
 
+def test_a_route_that_cannot_keep_caches_apart_is_refused_once_there_are_two_keys(lab, gateway):
+    old = {"qwen": lab.model("text", "0.22.0+cpu")}
+    gateways = (lab.gateway(old, keys=["a"]), lab.gateway(old, keys=["a", "b"]), gateway)
+    assert [each.post("Hi", path="/v1/messages").status_code for each in gateways] == [200, 400, 200]
+
+
 def test_cors_is_for_listed_origins_only(gateway):
     asking = {"Origin": "https://app.example", "Access-Control-Request-Headers": "authorization"}
     preflight = httpx.options(f"{gateway.url}/v1/chat/completions", headers=asking)
