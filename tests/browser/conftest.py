@@ -18,7 +18,7 @@ FLAGS = [
 expect.set_options(timeout=20_000)
 
 
-# Not for the session: Playwright's event loop would be in the way of other folders' async tests.
+# Closed with this package: Playwright's event loop would be in the way of other folders' tests.
 @pytest.fixture(scope="package")
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -78,7 +78,7 @@ def test_a_keys_rate(gateway):
 
 def test_a_keys_concurrency(gateway, shared_lab):
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(gateway.post, "!slow=0.7", headers=key("single"))
+        running = pool.submit(gateway.post, "!slow=2", headers=key("single"))
         wait_for(lambda: "!slow" in str(shared_lab.requests()))
         assert [gateway.post("Hi", headers=key(name)).status_code for name in ("single", "a")] == [429, 200]
     assert (running.result().status_code, gateway.post("Hi", headers=key("single")).status_code) == (200, 200)

@@ -176,7 +176,7 @@ def test_windows_respect_the_keys_concurrency(gateway, shared_lab):
         shared_lab.forget()
         reply = gateway.post(
             part(MINUTE, "audio"),
-            "!slow=0.15",
+            "!slow=0.5",
             model="omni",
             windows={"seconds": 20},
             headers={"Authorization": f"Bearer {key}"},

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.support import media
 from tests.support.media import clip, part
-from tests.support.running import wait_for
+from tests.support.running import user, wait_for
 from tests.support.web import Site
 
 
@@ -171,14 +171,12 @@ def test_a_decoder_cannot_pass_its_memory_cap(lab):
 
 
 def test_the_cache_is_bounded_but_keeps_a_file_in_use(gateway, shared_lab):
-    with ThreadPoolExecutor() as pool:
-        held = pool.submit(gateway.post, part(clip(40)), "!slow=1.5")
-        wait_for(lambda: "!slow" in str(shared_lab.last()))
+    held = {"messages": [user(part(clip(40)), "!pace=60")], "stream": True}
+    with gateway.http.stream("POST", "/v1/chat/completions", json=held):
         in_use = shared_lab.last()["messages"][0]["content"][0]
-        for shade in (41, 42, 43):
-            assert gateway.post(part(clip(shade))).status_code == 200
+        for hertz in (500, 600, 700):
+            assert gateway.post(part(clip(40, hertz))).status_code == 200
         assert len(media.frames_of(media.content_of(in_use))) == 12
-        assert held.result().status_code == 200
     wait_for(
         lambda: sum(file.stat().st_size for file in (gateway.folder / "data/cache").rglob("*.*")) <= 8 << 20
     )

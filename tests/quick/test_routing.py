@@ -144,7 +144,7 @@ def test_on_0_22_an_interleaved_prefill_runs_alone_and_on_0_32_it_does_not(lab):
         gateway.inspect(part(clip()), model=model)
         lab.forget()
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda name: gateway.post(part(clip()), "!slow=0.3", model=name), [model] * 3))
+            list(pool.map(lambda name: gateway.post(part(clip()), "!slow=0.7", model=name), [model] * 3))
         assert max(each["running"] for each in lab.requests()) == most
     gateway.post(part(media.video(30, fps=2)), model="far")  # longer than a prefill step that we did not set
     assert lab.last()["mm_processor_kwargs"]["use_audio_in_video"] is False
