@@ -56,14 +56,14 @@ class Cache:
         return self._scratch / uuid.uuid4().hex
 
     @staticmethod
-    def discard(path: Path) -> None:
+    def discard(path: Path) -> "asyncio.Future[None]":
         """In the background, because unlinking a large file takes tens of milliseconds."""
         remove = (
             (lambda: shutil.rmtree(path, ignore_errors=True))
             if path.is_dir()
             else (lambda: path.unlink(True))
         )
-        asyncio.get_running_loop().run_in_executor(None, remove)
+        return asyncio.get_running_loop().run_in_executor(None, remove)
 
     async def get(
         self, name: str, make: Callable[[Path], Awaitable[object]], held: contextlib.ExitStack
@@ -107,10 +107,10 @@ class Cache:
 
     async def make_room(self) -> bool:
         """The disk is full: drop all that is not in use. Returns whether there was any."""
-        folders = [self._detach(name) for name in list(self._sizes) if name not in self._holds]
-        for folder in folders:
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-        return bool(folders)
+        removals = [self.discard(self._detach(name)) for name in list(self._sizes) if name not in self._holds]
+        if removals:
+            await asyncio.wait(removals)  # they go on even if this request is cancelled
+        return bool(removals)
 
     def forget(self, prefix: str) -> None:
         """Remove what was made from one content, as soon as it is not in use."""
