@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import pybase64
 from msgspec import Struct
 
 MAX_LISTED_FRAMES = 4096
@@ -39,3 +40,7 @@ class Piece:
     path: Path
     mime: str
     key: str  # names the content, its plan and its owner
+
+
+def data_uri(mime: str, data: bytes) -> str:
+    return f"data:{mime};base64,{pybase64.b64encode_as_string(data)}"

@@ -68,13 +68,12 @@ class StartLog:
         self.phase = "starting vLLM"
         self._known: WorkerError | None = None
         self._exception: str | None = None
-        self._last = ""
 
     def feed(self, raw: str) -> None:
         raw = _COLOURS.sub("", raw)
         prefix = _PREFIX.match(raw)
         assert prefix
-        line = self._last = raw[prefix.end() :].strip()[:500]
+        line = raw[prefix.end() :].strip()[:500]
         if shards := _SHARDS.search(line):
             self.phase = f"loading weights, {int(shards[1]) // 10 * 10}%"
         self.phase = next((phase for text, phase in _PHASES.items() if text in line), self.phase)

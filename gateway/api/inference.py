@@ -1,12 +1,12 @@
 """The JSON routes that run a model, and /v1/media/inspect, which stops short of that."""
 
 import msgspec
-import pybase64
 
 from gateway.api.exchange import Exchange
 from gateway.api.replies import pass_on
 from gateway.errors import invalid
 from gateway.fleet import Fleet, Route
+from gateway.parts import data_uri
 from gateway.pipeline import budget, endpoints, report, windows
 from gateway.pipeline.answer import Pipeline, Question
 from gateway.rewrite import body as bodies
@@ -79,9 +79,7 @@ class Inference:
         for part, described in zip(prompt.parts, parts, strict=True):
             if thumbnails and part.prepared:
                 images = await self._pipeline.library.thumbnails(part.prepared)
-                described["thumbnails"] = [
-                    f"data:image/jpeg;base64,{pybase64.b64encode_as_string(image)}" for image in images
-                ]
+                described["thumbnails"] = [data_uri("image/jpeg", image) for image in images]
         written = await prompt.for_backend(backend)
         asked = {
             name: written[name]

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import pybase64
 from msgspec.structs import replace
 
 from gateway.families import Profile
@@ -11,6 +10,7 @@ from gateway.fleet import Model
 from gateway.media.messages import SampleJob
 from gateway.media.plan import LABELLED_FRAME_PIXELS, Room
 from gateway.media.pool import DecoderPool
+from gateway.parts import data_uri
 from gateway.pipeline import budget
 from gateway.pipeline.endpoints import Endpoint
 from gateway.routing.backend import Backend
@@ -58,8 +58,8 @@ async def of(model: Model, backend: Backend, endpoint: Endpoint, decoders: Decod
 async def _measure_image(backend: Backend, decoders: DecoderPool) -> int | None:
     """What an image adds to a prompt."""
     side = math.isqrt(LABELLED_FRAME_PIXELS)
-    image = pybase64.b64encode_as_string(await decoders.run(SampleJob(side, side), bytes, long=False))
-    part = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{image}"}}
+    image = await decoders.run(SampleJob(side, side), bytes, long=False)
+    part = {"type": "image_url", "image_url": {"url": data_uri("image/jpeg", image)}}
     text = {"type": "text", "text": "."}
     without, with_image = [
         await budget.tokenize(backend, {"messages": [{"role": "user", "content": content}]})

@@ -6,13 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import pybase64
-
 from gateway.families import Profile
 from gateway.media.library import Prepared
 from gateway.media.load import Source
 from gateway.media.plan import Plan, Wanted
-from gateway.parts import Piece
+from gateway.parts import Piece, data_uri
 from gateway.pipeline.budget import Budget
 from gateway.pipeline.endpoints import Endpoint
 from gateway.recent import Recent
@@ -110,9 +108,7 @@ class Prompt:
         """A worker that shares our disk gets paths, and any other gets the bytes."""
         if backend.facts and backend.facts.media_dir:
             return self.write(lambda piece: piece.path.as_uri())
-        uris = await asyncio.to_thread(lambda: {piece: _data_uri(piece) for piece in self.pieces})
+        uris = await asyncio.to_thread(
+            lambda: {piece: data_uri(piece.mime, piece.path.read_bytes()) for piece in self.pieces}
+        )
         return self.write(uris.__getitem__)
-
-
-def _data_uri(piece: Piece) -> str:
-    return f"data:{piece.mime};base64,{pybase64.b64encode_as_string(piece.path.read_bytes())}"
