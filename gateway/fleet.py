@@ -53,7 +53,7 @@ class Model:
         self._reading: asyncio.Task[families.Profile] | None = None
         self._read_at = 0.0
 
-    def begin_reading_profile(self) -> "asyncio.Task[families.Profile]":
+    def _begin_reading(self) -> "asyncio.Task[families.Profile]":
         failed = self._reading and self._reading.done() and self._reading.exception()
         if not self._reading or (failed and time.monotonic() - self._read_at > _PROFILE_RETRY_S):
             self._reading, self._read_at = asyncio.create_task(self._read_profile()), time.monotonic()
@@ -69,7 +69,7 @@ class Model:
     async def profile(self, backend: Backend) -> families.Profile:
         profile = backend.facts.profile if backend.facts and not self.config.family else None
         try:
-            profile = profile or await asyncio.shield(self.begin_reading_profile())
+            profile = profile or await asyncio.shield(self._begin_reading())
         except WorkerError as error:
             message = f"Media cannot be prepared for {self.name!r} until its `family` is set. {error.cause}"
             raise ApiError(503, message, code="family_unknown") from None
@@ -167,9 +167,10 @@ class Fleet:
             model.pool.close()
             self._retire(model, config.drain_s)
         await asyncio.gather(*map(_dismiss, leaving))
-        for name, backend in self.workers.items():
-            backend.worker.turn_s, backend.worker.drain_s = config.swap_turn_s, config.drain_s
-            backend.worker.retry() if name in kept else backend.worker.start()
+        for spec in specs:
+            worker = self.workers[spec.name].worker
+            worker.spec, worker.turn_s, worker.drain_s = spec, config.swap_turn_s, config.drain_s
+            worker.retry() if spec.name in kept else worker.start()
 
     def _updated(self, old: Model | None, name: str, settings: schema.Model) -> Model:
         model = Model(name, settings)

@@ -82,16 +82,16 @@ async def check_weights(spec: WorkerSpec, cards: list[Gpu]) -> list[Finding]:
         [check_disk(found.folder, found.weight_bytes - present)] if present < found.weight_bytes else []
     )
     own = [card for card in cards if card.number in spec.gpus]
-    share_bytes = sum(spec.share * card.total_bytes for card in own)
+    share_bytes = sum(spec.utilization * card.total_bytes for card in own)
     if own and share_bytes < found.weight_bytes * 1.05:
         remedy = "Raise `gpu_memory` or `tensor_parallel`, or use a quantized checkpoint."
         return [
             *findings,
             Finding("memory", "fail", f"{described}, and its share is {share_bytes / _GIB:.0f} GiB", remedy),
         ]
-    if busy := next((card for card in own if card.free_bytes < spec.share * card.total_bytes), None):
+    if busy := next((card for card in own if card.free_bytes < spec.utilization * card.total_bytes), None):
         detail = (
-            f"{spec.name} needs {spec.share * busy.total_bytes / _GIB:.0f} GiB on GPU {busy.index}, "
+            f"{spec.name} needs {spec.utilization * busy.total_bytes / _GIB:.0f} GiB on GPU {busy.index}, "
             f"where {busy.free_bytes / _GIB:.0f} are free"
         )
         return [

@@ -15,6 +15,7 @@ from uv import find_uv_bin
 
 from worker import gpu, process
 from worker.errors import WorkerError
+from worker.startlog import NEEDS_COMPILER
 from worker.versions import BUILDS
 
 log = logging.getLogger("avgate")
@@ -135,6 +136,8 @@ async def verify(engine: Engine, gpus: list[gpu.Gpu]) -> list[WorkerError]:
             (f"The engine cannot decode sound ({report['audio_error']})", "Install vllm[audio] in it.")
         )
     cards = [] if engine.on_cpu else gpus
+    if cards and not report["compiles"]:
+        faults.append(("There is no C compiler, or no Python.h", NEEDS_COMPILER))
     uncovered = [card for card in cards if not gpu.covers(report["archs"], card.arch)]
     if uncovered:
         faults.append(

@@ -1,6 +1,7 @@
 """The machine's NVIDIA GPUs, read through NVML."""
 
 import os
+import shutil
 from dataclasses import dataclass
 
 import pynvml
@@ -79,3 +80,9 @@ def covers(arch_list: list[str], arch: str) -> bool:
         ):
             return True
     return False
+
+
+def has_toolkit() -> bool:
+    """Whether CUDA's compiler is where the libraries that compile kernels look for it."""
+    home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
+    return bool(shutil.which("nvcc") or shutil.which(f"{home}/bin/nvcc"))

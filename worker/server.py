@@ -27,6 +27,7 @@ class Server:
     def __init__(self, group: ProcessGroup, socket: Path, log_path: Path) -> None:
         self.group = group
         self.output = StartLog()
+        self.has_slept = False
         self._log_path = log_path
         self._reader = asyncio.create_task(self._read())
         self._http = aiohttp.ClientSession("http://vllm", connector=aiohttp.UnixConnector(str(socket)))

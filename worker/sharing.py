@@ -18,6 +18,14 @@ def fit_together(specs: Iterable[WorkerSpec]) -> bool:
     return all(share <= _FULL for share in used.values())
 
 
+def fullest(shares: Iterable[float]) -> float:
+    """The most of one GPU that workers with these shares can hold at once."""
+    sums = {0.0}
+    for share in shares:
+        sums |= {round(total + share, 6) for total in sums if total + share <= _FULL}
+    return max(sums)
+
+
 class Sharing:
     """Claims are served in order of arrival, so no model starves. Workers poll their own position."""
 

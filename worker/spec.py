@@ -1,10 +1,11 @@
 """What one worker is, and the command that starts it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from worker import flags
+from worker import flags, gpu
 from worker.engines import Engine
 from worker.versions import needs
 
@@ -13,11 +14,19 @@ from worker.versions import needs
 BATCH_TOKENS = 16384
 # The rest of the card is for the CUDA contexts of sleeping neighbours and for NVDEC.
 GPU_SHARE = 0.9
+CONTEXT_BYTES = 1 << 30  # what a worker takes of a GPU beyond what vLLM is told, awake or asleep
+
+
+def stages_and_copies(given: flags.Flags) -> int:
+    """How many times over a worker needs its tensor-parallel GPUs."""
+    return math.prod(
+        int(flags.number(given, f"--{kind}-parallel-size") or 1) for kind in ("pipeline", "data")
+    )
 
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    """Compared on reload: a worker whose spec is unchanged keeps running."""
+    """Compared on reload: a worker whose spec is equal keeps running, and takes the new limits."""
 
     name: str  # "qwen-0"
     served_name: str
@@ -27,13 +36,18 @@ class WorkerSpec:
     env: Mapping[str, str] = field(default_factory=dict)
     gpus: tuple[int, ...] = ()  # as nvidia-smi numbers them; none on a CPU engine
     share: float = 0  # of each of its GPUs, or of the host if it has none
+    usable: float = 1  # the part of its share that vLLM may fill; the rest is for CUDA's contexts
     media_dir: Path | None = None
     on_demand: bool = False
-    idle_timeout_s: float = 600
     sleeps: bool = False  # gives up its GPU by sleeping, when host memory allows
-    max_memory_bytes: int | None = None
-    start_timeout_s: float = 1800
-    stall_timeout_s: float = 100
+    idle_timeout_s: float = field(default=600, compare=False)
+    max_memory_bytes: int | None = field(default=None, compare=False)
+    start_timeout_s: float = field(default=1800, compare=False)
+    stall_timeout_s: float = field(default=100, compare=False)
+
+    @property
+    def utilization(self) -> float:
+        return round(self.share * self.usable, 4)
 
     @property
     def devices(self) -> tuple[int, ...]:
@@ -49,8 +63,9 @@ class WorkerSpec:
         if self.media_dir:
             ours += ["--allowed-local-media-path", str(self.media_dir)]
         if not self.engine.on_cpu:
-            ours += ["--gpu-memory-utilization", str(self.share), "--max-model-len", "auto"]
-            ours += ["--tensor-parallel-size", str(len(self.gpus))] if len(self.gpus) > 1 else []
+            ours += ["--gpu-memory-utilization", str(self.utilization), "--max-model-len", "auto"]
+            tensor = len(self.gpus) // stages_and_copies(flags.parse(self.args))
+            ours += ["--tensor-parallel-size", str(tensor)] if tensor > 1 else []
         if self.sleeps:
             ours += ["--enable-sleep-mode"]
         return flags.parse(ours, self.args)
@@ -81,9 +96,13 @@ class WorkerSpec:
             "VLLM_MAX_AUDIO_DECODE_DURATION_S": "36000",
             "VLLM_MAX_AUDIO_DECODE_BYTES": str(4 << 30),
             "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": "0",
+            "VLLM_MAX_MEDIA_PREPROCESSING_BYTES": "0",
         }
         if self.engine.on_cpu:
             ours |= {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
         else:
             ours |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, self.gpus))}
+            # Both compile kernels as they start, and before 0.36 vLLM does not see whether they can.
+            ours["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
+            ours |= {} if gpu.has_toolkit() else {"VLLM_USE_DEEP_GEMM": "0"}
         return ours | dict(self.env)

@@ -17,6 +17,7 @@ _PHASES = {
 _SHARDS = re.compile(r"Loading safetensors checkpoint shards: +(\d+)%")
 
 _SMALLER = "Lower --max-model-len or --max-num-seqs in `args`, or raise `gpu_memory`."
+NEEDS_COMPILER = "Install gcc and Python's headers (python3-dev): vLLM compiles kernels as it starts."
 _DRIVER = "Run `avgate doctor`, which compares the driver, torch and the GPU."
 # (text in the log, remedy, whether it will fail in the same way next time)
 _KNOWN = (
@@ -27,6 +28,10 @@ _KNOWN = (
     ),
     ("Error in memory profiling", "Another process changed the GPU's memory during the start.", False),
     ("No available memory for the cache blocks", f"The weights fill the GPU. {_SMALLER}", True),
+    ("Cannot auto-fit max_model_len", f"The weights fill the GPU. {_SMALLER}", True),
+    ("is smaller than max_model_len", "Raise --max-num-batched-tokens in `args` to the context.", True),
+    ("Could not find nvcc", "Install the CUDA toolkit, or add `--moe-backend triton` to `args`.", True),
+    ("Failed to find C compiler", NEEDS_COMPILER, True),
     ("To serve at least one request", _SMALLER, True),
     ("exceeds available Mamba cache", "Lower --max-num-seqs in `args`.", True),
     ("CUDA out of memory", _SMALLER, False),
@@ -48,11 +53,7 @@ _KNOWN = (
     ("no kernel image is available", _DRIVER, True),
     ("driver on your system is too old", "Install NVIDIA driver 580 or later.", True),
     ("unsupported toolchain", f"The driver is older than the kernels' compiler. {_DRIVER}", True),
-    (
-        "No supported CUDA architectures found",
-        "Add `--moe-backend triton` to `args` and VLLM_USE_FLASHINFER_SAMPLER=0 to `env`.",
-        True,
-    ),
+    ("No supported CUDA architectures found", "Add `--moe-backend triton` to `args`.", True),
     ("No space left on device", "Free some disk, or some of /dev/shm.", False),
 )
 _WRAPPERS = re.compile(
@@ -66,6 +67,7 @@ _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 class StartLog:
     def __init__(self) -> None:
         self.phase = "starting vLLM"
+        self.serving = False  # from then on a message may quote a request, so only its kind is kept
         self._known: WorkerError | None = None
         self._exception: str | None = None
 
@@ -83,12 +85,16 @@ class StartLog:
         if not self._known and (raised or re.match(r"Value error, |vllm.*: error: ", line)):
             for text, remedy, permanent in _KNOWN:
                 if text in line:
-                    self._known = WorkerError(line, remedy, permanent=permanent)
+                    self._known = WorkerError(text if self.serving else line, remedy, permanent=permanent)
                     break
-        if line.startswith("Value error, ") and "validation error" in (self._exception or ""):
+        if (
+            line.startswith("Value error, ")
+            and not self.serving
+            and "validation error" in (self._exception or "")
+        ):
             self._exception = line  # pydantic's first line only counts the errors
         if raised and not self._exception and not _WRAPPERS.search(line):
-            self._exception = line
+            self._exception = line.partition(":")[0] if self.serving else line
 
     def forget_errors(self) -> None:
         """What was logged so far was survived, so it does not explain a later exit."""

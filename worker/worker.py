@@ -23,6 +23,7 @@ _TICK_S = 0.2
 _STOP_GRACE_S = 5
 _MAX_BACKOFF_S = 60
 _FIRST_STARTS = 3  # tries for a model that has never run, when the cause is not known to be permanent
+_SLEEPER_BYTES = 8 << 30  # the most of its share that a sleeping vLLM may still hold
 _STEADY_S = 120  # a worker that served this long has its backoff forgotten
 
 
@@ -37,6 +38,9 @@ class Traffic:
 
     def changed(self) -> None:
         """Called after each change of state."""
+
+    async def cut_connections(self) -> None:
+        """End the requests that it is serving, through no fault of theirs."""
 
     async def prove(self) -> None:
         """Send a real request, with media if the model takes it. Raises WorkerError if it fails."""
@@ -101,7 +105,7 @@ class Worker:
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
-        await self._stop(_STOP_GRACE_S)
+        await self._leave()
         self._sharing.release(self.spec)
         self.state = State.STOPPED
 
@@ -142,7 +146,10 @@ class Worker:
 
     def _wanted(self) -> bool:
         """Requests displace other models; an always-on model comes back when there is room."""
-        if self.traffic.waiting() or (not self.spec.on_demand and self._sharing.has_room(self.spec)):
+        room = self._sharing.has_room(self.spec)
+        if self.traffic.waiting() and not (room or self._weights):
+            return True  # it displaces nobody until its engine and weights are here
+        if self.traffic.waiting() or (room and not self.spec.on_demand):
             return self._sharing.claim(self.spec)
         self._sharing.release(self.spec)
         return False
@@ -172,7 +179,7 @@ class Worker:
         while not self._sharing.claim(spec):
             await self._tick()
         async with self._sharing.changing(spec):
-            await self._see_memory_free()
+            await self._see_memory_free(held_bytes=0)
             server = self._server = await Server.start(
                 spec, self._weights.folder, self.socket, self._log_path
             )
@@ -197,19 +204,21 @@ class Worker:
             fault = await server.fault(error.cause)
             fault.permanent |= error.permanent
             raise fault from None
+        server.output.serving = True
 
-    async def _see_memory_free(self) -> None:
+    async def _see_memory_free(self, held_bytes: int) -> None:
         """The driver frees a dead process's memory some seconds after the process is gone."""
+        share = self.spec.utilization
         for _ in range(60):
             cards = [card for card in await asyncio.to_thread(gpu.detect) if card.number in self.spec.gpus]
-            short = [card for card in cards if card.free_bytes < self.spec.share * card.total_bytes]
+            short = [card for card in cards if card.free_bytes + held_bytes < share * card.total_bytes]
             if not short:
                 return
             self._report("waiting for GPU memory to be freed")
             await asyncio.sleep(0.5)
         raise WorkerError(
             f"GPU {short[0].index} has {short[0].free_bytes / 2**30:.1f} GiB free, "
-            f"and this model's share is {self.spec.share * short[0].total_bytes / 2**30:.1f} GiB",
+            f"and this model's share is {share * short[0].total_bytes / 2**30:.1f} GiB",
             "Stop what else uses the GPU (see `nvidia-smi`), or lower `gpu_memory`.",
         )
 
@@ -239,13 +248,14 @@ class Worker:
 
     async def _check_health(self) -> str | None:
         """Returns why the engine must be killed, or None if it must be recycled."""
-        server, spec = self._server, self.spec
+        server = self._server
         assert server
-        progress = Progress(spec.stall_timeout_s, time.monotonic())
-        period_s = min(5, spec.stall_timeout_s / 20)
+        progress = Progress(self.spec.stall_timeout_s, time.monotonic())
         ping: asyncio.Task[bool] | None = None
         try:
             while True:
+                spec = self.spec  # a reload may change its limits
+                progress.stall_timeout_s, period_s = spec.stall_timeout_s, min(5, spec.stall_timeout_s / 20)
                 await asyncio.sleep(period_s)
                 metrics = await server.call("GET", "/metrics", period_s)
                 cpu_s = await asyncio.to_thread(server.group.total, lambda p: sum(p.cpu_times()[:2]))
@@ -274,32 +284,36 @@ class Worker:
         used = await asyncio.to_thread(
             self._server.group.total, lambda p: (m := p.memory_info()).rss - m.shared
         )
-        return used - (self._weight_bytes if self.spec.sleeps else 0)
+        return used - (self._weight_bytes if self._server.has_slept else 0)
 
     async def _drain(self) -> None:
+        """vLLM would end what is left with status 200 and half an answer, so we end it first."""
         deadline = time.monotonic() + self.drain_s
         while self.traffic.in_flight and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
+        if self.traffic.in_flight:
+            await self.traffic.cut_connections()
 
     async def _yield(self) -> Event:
         await self._drain()
-        assert self._server
-        self.swaps += 1
-        async with self._sharing.changing(self.spec):
-            room = psutil.virtual_memory().available > self._weight_bytes * 1.2 + (4 << 30)
-            if (
-                self.spec.sleeps
-                and room
-                and await self._server.call("POST", "/sleep?level=1", 300) is not None
-            ):
-                return Event.SLEPT
-            await self._stop(_STOP_GRACE_S)
+        server = self._server
+        assert server
+        self.swaps, self._failures = self.swaps + 1, 0
+        # The host memory that a first sleep takes stays with the process.
+        room = server.has_slept or psutil.virtual_memory().available > self._weight_bytes * 1.2 + (4 << 30)
+        if self.spec.sleeps and room:
+            async with self._sharing.changing(self.spec):
+                if await server.call("POST", "/sleep?level=1", 300) is not None:
+                    server.has_slept = True
+                    return Event.SLEPT
+        await self._leave()
         return Event.EXITED
 
     async def _wake(self) -> Event:
         server = self._server
         assert server
         async with self._sharing.changing(self.spec):
+            await self._see_memory_free(held_bytes=_SLEEPER_BYTES)
             if await server.call("POST", "/wake_up", 300) is None:
                 raise await server.fault("vLLM did not wake")
             async with asyncio.timeout(self.spec.stall_timeout_s):
@@ -308,8 +322,7 @@ class Worker:
 
     async def _recycle(self) -> Event:
         await self._drain()
-        async with self._sharing.changing(self.spec):
-            await self._stop(_STOP_GRACE_S)
+        await self._leave()
         self.restarts += 1
         return Event.EXITED
 
@@ -332,6 +345,11 @@ class Worker:
         self._weights = None
         self._failures = 0
         return Event.WANTED
+
+    async def _leave(self) -> None:
+        if self._server:
+            async with self._sharing.changing(self.spec):
+                await self._stop(_STOP_GRACE_S)
 
     async def _stop(self, grace_s: float = 0) -> None:
         if self._server:

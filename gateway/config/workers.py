@@ -12,8 +12,8 @@ from gateway.config.schema import Config, GiB, Model
 from worker import engines, flags, versions
 from worker.errors import WorkerError
 from worker.gpu import Gpu
-from worker.sharing import fit_together
-from worker.spec import GPU_SHARE, WorkerSpec
+from worker.sharing import fit_together, fullest
+from worker.spec import CONTEXT_BYTES, GPU_SHARE, WorkerSpec, stages_and_copies
 
 NO_GPU = (
     "No NVIDIA GPU was found: the driver (libnvidia-ml) is not installed or sees no card. "
@@ -30,17 +30,17 @@ def worker_specs(config: Config, cards: list[Gpu], media_dir: Path | None) -> li
                 specs += _replicas(name, model, config, cards, taken, media_dir)
             except WorkerError as error:
                 raise ConfigError(f"models.{name}: {error}") from None
+    return [_among_neighbours(spec, specs, cards) if spec.gpus else spec for spec in specs]
+
+
+def _among_neighbours(spec: WorkerSpec, specs: list[WorkerSpec], cards: list[Gpu]) -> WorkerSpec:
+    usable = 1.0
+    for card in (card for card in cards if card.number in spec.gpus):
+        shares = [other.share for other in specs if card.number in other.gpus]
+        usable = min(usable, (1 - len(shares) * CONTEXT_BYTES / card.total_bytes) / (fullest(shares) or 1))
     # Only workers that may have to give way need sleep mode, which opens vLLM's admin routes.
-    return [
-        replace(
-            spec, sleeps=bool(spec.gpus) and (spec.on_demand or not fit_together(_neighbours(spec, specs)))
-        )
-        for spec in specs
-    ]
-
-
-def _neighbours(spec: WorkerSpec, specs: list[WorkerSpec]) -> list[WorkerSpec]:
-    return [other for other in specs if set(other.devices) & set(spec.devices)]
+    crowded = not fit_together(other for other in specs if set(other.gpus) & set(spec.gpus))
+    return replace(spec, usable=usable, sleeps=spec.on_demand or crowded)
 
 
 def _replicas(
@@ -50,7 +50,7 @@ def _replicas(
     given = flags.parse(model.args)
     share = flags.number(given, "--gpu-memory-utilization") or model.gpu_memory
     width = int(flags.number(given, "--tensor-parallel-size") or model.tensor_parallel or 1)
-    width *= int(flags.number(given, "--pipeline-parallel-size") or 1)
+    width *= stages_and_copies(given)
     tracing = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
     specs = []
     for number in range(model.replicas):
@@ -93,7 +93,7 @@ def _place(model: Model, width: int, share: float, cards: list[Gpu], taken: Coun
         raise WorkerError(f"There is no GPU {absent[0]}", f"This machine has {len(cards)}, numbered from 0.")
     allowed = [card for card in cards if card.index in model.gpus or not model.gpus]
     if len(allowed) < width:
-        raise WorkerError(f"Tensor parallelism of {width} needs {width} GPUs, and it has {len(allowed)}")
+        raise WorkerError(f"Each replica needs {width} GPUs, and it has {len(allowed)}")
     placed = sorted(allowed, key=lambda card: taken[card.index])[:width]
     room = share * sum(card.total_bytes for card in placed)
     if model.min_gpu_bytes and room < model.min_gpu_bytes:

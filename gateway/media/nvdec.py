@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from gateway.media.messages import Probe
 from worker.gpu import Gpu
-from worker.spec import GPU_SHARE, WorkerSpec
+from worker.sharing import fullest
+from worker.spec import CONTEXT_BYTES, GPU_SHARE, WorkerSpec
 
 DECODER_BYTES = 800 << 20  # a CUDA context, and surfaces for 4K
 _MAX_DECODERS = 6
-_RESERVE_BYTES = 1 << 30  # for each worker: what vLLM takes beyond its share, awake or asleep
 _CODECS = ("h264", "hevc", "av1", "vp9")
 _MAX_PIXELS = 4096 * 2304
 _FEW_CORES = 4
@@ -26,10 +26,7 @@ def share(cards: Sequence[Gpu], specs: Sequence[WorkerSpec], wanted: int | None)
 
     def spare_bytes(card: Gpu) -> float:
         tenants = [spec.share for spec in specs if card.number in spec.gpus] or [GPU_SHARE]
-        sums = {0.0}
-        for tenant in tenants:
-            sums |= {total + tenant for total in sums if total + tenant < 1.001}
-        return (1 - max(sums)) * card.total_bytes - _RESERVE_BYTES * len(tenants)
+        return (1 - fullest(tenants)) * card.total_bytes - CONTEXT_BYTES * len(tenants)
 
     if not cards:
         return None

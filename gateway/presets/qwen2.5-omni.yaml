@@ -4,6 +4,3 @@ models:
     model: Qwen/Qwen2.5-Omni-7B
     min_gpu_bytes: 20GiB
     args: --dtype bfloat16 --max-model-len 32768 --max-num-seqs 8 --mm-encoder-attn-backend TORCH_SDPA
-    by_gpu:
-      sm_120:
-        env: {VLLM_USE_FLASHINFER_SAMPLER: "0"}

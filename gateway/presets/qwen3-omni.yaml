@@ -13,4 +13,3 @@ models:
     by_gpu:
       sm_120:  # FlashInfer compiles its kernels at start, and fails where the toolkit lacks this card
         args: --moe-backend triton
-        env: {VLLM_USE_FLASHINFER_SAMPLER: "0"}

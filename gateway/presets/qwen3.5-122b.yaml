@@ -1,7 +1,8 @@
-# Sees and reasons, but is deaf without `ears`. Fills a 96 GB card.
+# Sees and reasons, and hears through Whisper. Fills a 96 GB card.
 models:
   qwen:
     model: Qwen/Qwen3.5-122B-A10B-GPTQ-Int4
+    ears: whisper
     min_gpu_bytes: 76GiB
     args: >-
       --max-model-len 32768 --max-num-seqs 8 --reasoning-parser qwen3
@@ -9,4 +10,8 @@ models:
     by_gpu:
       sm_120:
         args: --mm-encoder-attn-backend TORCH_SDPA
-        env: {VLLM_USE_FLASHINFER_SAMPLER: "0"}
+  whisper:
+    model: openai/whisper-large-v3-turbo
+    aliases: [whisper-1]
+    gpu_memory: 0.06
+    args: --max-num-seqs 8

@@ -1,7 +1,9 @@
-# Sees and reasons, but is deaf without `ears`.
+# Sees and reasons, and hears through Whisper.
 models:
   qwen:
     model: Qwen/Qwen3.6-27B-FP8
+    ears: whisper
+    gpu_memory: 0.85
     min_gpu_bytes: 34GiB
     # Each sequence takes a slot of the Mamba cache, so vLLM's default number does not fit.
     args: >-
@@ -10,4 +12,8 @@ models:
     by_gpu:
       sm_120:
         args: --mm-encoder-attn-backend TORCH_SDPA
-        env: {VLLM_USE_FLASHINFER_SAMPLER: "0"}
+  whisper:
+    model: openai/whisper-large-v3-turbo
+    aliases: [whisper-1]
+    gpu_memory: 0.1
+    args: --max-num-seqs 8

@@ -68,3 +68,10 @@ def test_the_cause_is_the_first_real_error_and_not_a_quoted_or_survived_one():
         "loading weights, 40%",
         "It exited: KeyError: 'layers.0'",
     )
+
+
+def test_once_it_serves_an_error_is_reported_without_its_message():
+    log = StartLog()
+    log.serving = True
+    log.feed("ValueError: cannot apply the processor to 'a secret prompt'")
+    assert log.fault("vLLM exited", "x.log").cause == "vLLM exited: ValueError"

@@ -2,9 +2,13 @@
 
 import io
 import json
+import os
+import shutil
+import sysconfig
 import wave
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 
 
 def attempt(check: Callable[[], object]) -> str | None:
@@ -26,6 +30,12 @@ def decode_wav() -> None:
         raise ValueError("the decoders lost samples")
 
 
+def can_compile() -> bool:
+    """Triton builds a Python extension for each GPU that it meets."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return bool(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()
+
+
 def main() -> None:
     torch = import_module("torch")
 
@@ -40,6 +50,7 @@ def main() -> None:
         "archs": (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else [],
         "cpu_error": attempt(lambda: kernel("cpu")),
         "cuda_error": attempt(lambda: kernel("cuda")),
+        "compiles": can_compile(),
         "audio_error": attempt(decode_wav),
     }
     print(json.dumps(report))
