@@ -23,7 +23,7 @@ services:
     shm_size: 16gb
     stop_grace_period: 90s
     volumes:
-      - ./avgate.yaml:/etc/avgate/avgate.yaml:ro
+      - ./config:/etc/avgate:ro  # a mounted file would stay as it was when an editor replaces it
       - weights:/var/lib/avgate/weights
       - files:/var/lib/avgate/files
       - logs:/var/lib/avgate/logs

@@ -3,9 +3,7 @@
 import json
 import os
 import subprocess
-import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -95,16 +93,10 @@ def test_the_rules_are_those_of_the_releases_job(tmp_path):
     assert 'job="avgate"' not in str(yaml.safe_load(rules.read_text()))
 
 
-def test_the_prestop_hook_waits_for_a_stream_to_end(lab):
-    node = lab.gateway({"qwen": lab.model()}, command="worker", keys=["node"])
-    with ThreadPoolExecutor() as pool:
-        reply = pool.submit(node.post, "!pace=0.5", stream=True, max_tokens=6)
-        wait_for(lambda: node.workers()["qwen-0"]["in_flight"])
-        began, port = time.monotonic(), node.url.rpartition(":")[2]
-        run(sys.executable, CHART / "files/await_idle.py", port, 0, 60, env={"WORKER_KEY": "node"})
-        assert node.workers()["qwen-0"]["in_flight"] == 0
-        assert time.monotonic() - began < 30
-        assert reply.result().text.endswith("[DONE]\n\n")
+def test_the_first_model_listed_stays_the_first():
+    models = [{"name": name, "model": "org/name"} for name in ("zebra", "ant")]
+    config = render(LEAST | {"models": models})["ConfigMap", "test-avgate-gateway"]["data"]["avgate.yaml"]
+    assert list(yaml.safe_load(config)["models"]) == ["zebra", "ant"]
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ STUBS = {
 }
 
 
-@pytest.mark.parametrize("name", ["docker/avgate.yaml", "systemd/avgate.yaml", "systemd/worker.yaml"])
+@pytest.mark.parametrize("name", ["docker/config/avgate.yaml", "systemd/avgate.yaml", "systemd/worker.yaml"])
 def test_a_shipped_config_loads(name, monkeypatch):
     for variable, value in KEYS.items():
         monkeypatch.setenv(variable, value)

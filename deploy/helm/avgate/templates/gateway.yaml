@@ -1,6 +1,8 @@
 {{- $name := printf "%s-gateway" (include "avgate.name" .) }}
 {{- $models := dict }}
+{{- $order := list }}
 {{- range .Values.models }}
+{{- $order = append $order .name }}
 {{- if hasKey $models .name }}{{ fail (printf "Two models are named %s." .name) }}{{ end }}
 {{- $url := printf "http://%s.%s.svc:8000" (include "avgate.workerName" (list $ .)) $.Release.Namespace }}
 {{- $_ := set $models .name (merge (dict "model" .model "urls" (list $url) "api_key" "${WORKER_KEY}") (.gateway | default dict)) }}
@@ -15,7 +17,12 @@ metadata:
   name: {{ $name }}
   labels: {{- include "avgate.labels" . | nindent 4 }}
 data:
-  avgate.yaml: | {{- toYaml $config | nindent 4 }}
+  avgate.yaml: | {{- toYaml (omit $config "models") | nindent 4 }}
+    models:
+    {{- /* In the order given, since a request without a model goes to the first. toYaml would sort them. */}}
+    {{- range concat $order (keys $config.models | sortAlpha) | uniq }}
+    {{- toYaml (pick $config.models .) | nindent 6 }}
+    {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -33,7 +40,7 @@ spec:
   template:
     metadata:
       labels: {{- $selector | nindent 8 }}
-      annotations: {{ merge (dict "checksum/config" (toYaml $config | sha256sum)) .Values.gateway.podAnnotations | toJson }}
+      annotations: {{ merge (dict "checksum/config" (list $config $order | toYaml | sha256sum)) .Values.gateway.podAnnotations | toJson }}
     spec:
       {{- include "avgate.pod" (list . .Values.gateway) | nindent 6 }}
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 30 }}

@@ -7,8 +7,7 @@
 {{- $config := include "avgate.baseConfig" $ | fromYaml }}
 {{- $_ := set $config "models" (dict .name (mergeOverwrite $model (.worker | default dict))) }}
 {{- $_ = set $config "keys" (append $config.keys (dict "name" "gateway" "key" "${WORKER_KEY}")) }}
-{{- /* The preStop hook has done the draining by the time that SIGTERM comes. */}}
-{{- $_ = set $config "drain_s" 5 }}
+{{- $_ = set $config "drain_s" $.Values.drainSeconds }}
 {{- $resources := deepCopy $pod.resources }}
 {{- if $gpus }}{{ $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" $gpus)) }}{{ end }}
 {{- $selector := printf "%s\napp.kubernetes.io/component: worker\navgate/workers: %s" (include "avgate.selector" $) $name }}
@@ -20,7 +19,6 @@ metadata:
   labels: {{- include "avgate.labels" $ | nindent 4 }}
 data:
   avgate.yaml: | {{- toYaml $config | nindent 4 }}
-  await_idle.py: | {{- $.Files.Get "files/await_idle.py" | nindent 4 }}
 ---
 # Headless: its name stands for every ready pod, and the gateways choose among them.
 apiVersion: v1
@@ -68,7 +66,7 @@ spec:
           # Cluster DNS may name the pod for 30 s more.
           lifecycle:
             preStop:
-              exec: {command: [python, /etc/avgate/await_idle.py, "8000", "35", {{ $.Values.drainSeconds | quote }}]}
+              sleep: {seconds: 35}
           env:
             {{- include "avgate.secret" (list $ "WORKER_KEY" "worker-key") | nindent 12 }}
             {{- include "avgate.secret" (list $ "METRICS_KEY" "metrics-key") | nindent 12 }}
