@@ -71,6 +71,11 @@ class Caller:
             await asyncio.sleep(wait_s)
 
 
+def owner_of(key: Key, *, by_secret: bool = False) -> str:
+    known_as = f"name:{key.name}" if key.name and not by_secret else f"key:{key.key.get_secret_value()}"
+    return blake3(known_as.encode()).hexdigest(16)
+
+
 def _digest(secret: bytes) -> bytes:
     """Keys are looked up by hash, so the time that a lookup takes says nothing about them."""
     return blake3(secret).digest()
@@ -95,13 +100,8 @@ class Access:
     def configure(self, config: Config) -> None:
         old, self._callers = self._callers, {}
         for key in reversed(config.keys):
-            secret = key.key.get_secret_value()
-            owner = blake3(f"name:{key.name}".encode() if key.name else f"key:{secret}".encode()).hexdigest(
-                16
-            )
-            caller = self._callers[_digest(secret.encode())] = old.get(_digest(secret.encode())) or Caller(
-                owner
-            )
+            digest, owner = _digest(key.key.get_secret_value().encode()), owner_of(key)
+            caller = self._callers[digest] = old.get(digest) or Caller(owner)
             caller.owner, caller.key = owner, key
         users = {each.owner for each in self._callers.values() if each.key and each.key.models != ()}
         for caller in self._callers.values():

@@ -1,6 +1,7 @@
 """Bounds the bytes that all requests together hold before their media is prepared."""
 
-from gateway.errors import ApiError
+from gateway.errors import ApiError, too_large
+from gateway.parts import MAX_FILES
 
 
 class Allowance:
@@ -14,7 +15,14 @@ class Share:
 
     def __init__(self, allowance: Allowance) -> None:
         self._allowance = allowance
-        self._bytes = 0
+        self._bytes = self._files = 0
+
+    def count_files(self, count: int) -> None:
+        self._files += count
+        if self._files > MAX_FILES:
+            raise too_large(
+                f"A request may hold {MAX_FILES:,} files and listed frames. Send a video instead."
+            )
 
     def take(self, size: int) -> None:
         allowance = self._allowance

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 from gateway.access import Caller
 from gateway.allowance import Share
@@ -17,6 +17,7 @@ class Call:
         self.held = contextlib.ExitStack()  # closed when the reply has ended
         self.forwarded = {"X-Request-Id": request_id}  # headers for the worker
         self.headers: dict[str, str] = {}  # for the client
+        self.warnings: dict[tuple[str, str], None] = {}  # a part, and what the model misses of it
         self.phases: list[tuple[str, float, float]] = []  # name, start, end
         self.model = ""
         self.worker = ""
@@ -27,6 +28,9 @@ class Call:
     async def progress(self, stage: str, done: int, total: int) -> None:
         if self.on_progress:
             await self.on_progress(stage, done, total)
+
+    def warn(self, param: str, losses: Iterable[str]) -> None:
+        self.warnings |= dict.fromkeys((param, loss) for loss in losses)
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -45,5 +49,5 @@ class Call:
     def beside(self) -> "Call":
         """For a call that avgate makes on this one's behalf."""
         call = Call(self.id, self.caller, self.share)
-        call.forwarded, call.usage_beside = self.forwarded, self.usage_beside
+        call.forwarded, call.usage_beside, call.warnings = self.forwarded, self.usage_beside, self.warnings
         return call

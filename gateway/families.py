@@ -26,6 +26,7 @@ class Profile(Struct, frozen=True):
     hearing: Literal["13/s", "25/s"] | None = None
     max_sound_s: int | None = None  # beyond this its processor cuts a sound silently
     speech_only: bool = False  # it serves the transcription routes and no chat
+    ignores_instructions: bool = False  # it only transcribes, and its chat template drops all text
 
     def sound_tokens(self, samples: int) -> int:
         frames = samples // HOP
@@ -42,7 +43,7 @@ FAMILIES = {
         Profile("qwen3-omni", "rate", 32, _OMNI_PIXELS, (128, 768), hearing="13/s"),
         Profile("qwen2.5-omni", "rate", 28, _OMNI_PIXELS, (128, 768), hearing="25/s", max_sound_s=300),
         Profile("qwen3-vl", "stamps", 32, (65536, 16777216), (4, 768), clip_pixels=25165824),
-        Profile("qwen3-asr", hearing="13/s"),
+        Profile("qwen3-asr", hearing="13/s", ignores_instructions=True),
         Profile("whisper", hearing="25/s", max_sound_s=30, speech_only=True),
         Profile("images", "labels", max_frames=32),
         Profile("text"),

@@ -7,7 +7,7 @@ from typing import Literal
 import pybase64
 from msgspec import Struct
 
-MAX_LISTED_FRAMES = 4096
+MAX_FILES = 8192  # in a request, with each frame of a list
 
 
 class Options(Struct, frozen=True):

@@ -16,6 +16,7 @@ import fcntl
 import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -121,15 +122,12 @@ class Store:
             expires_at=int(now) + lifetime_s if lifetime_s else None,
         )
         folder, blob = self._root / "owners" / owner, self._root / "blobs" / digest
-        if not blob.exists():
-            _sync(upload)
+        _sync(upload)  # even if another owner has this content: the time taken must not tell
         with self._locked():
             try:
                 folder.mkdir(exist_ok=True)
                 if not blob.exists():
-                    _sync(upload)
-                    blob.hardlink_to(upload)
-                upload.unlink()
+                    upload.rename(blob)
                 (folder / f"{record.id}.data").hardlink_to(blob)
                 if self.usage(owner)[1] > quota_bytes:
                     raise over_quota(quota_bytes)
@@ -167,6 +165,23 @@ class Store:
             if later and (record := self._read(path)) and not record.expired:
                 yield record
 
+    def hand_over(self, owner: str, heir: str) -> None:
+        """Files are linked before they are unlinked, so a crash loses none and the next call finishes."""
+        old, new = self._root / "owners" / owner, self._root / "owners" / heir
+        if not old.exists():
+            return
+        with self._locked():
+            new.mkdir(exist_ok=True)
+            records = list(old.glob("*.json"))
+            for record in records:
+                for path in (record.with_suffix(".data"), record):
+                    with contextlib.suppress(FileExistsError):
+                        (new / path.name).hardlink_to(path)
+            _sync(new)
+            for record in records:
+                record.unlink()
+            shutil.rmtree(old, ignore_errors=True)
+
     def delete(self, owner: str, record: Record) -> None:
         with self._locked():
             self._remove(owner, record)
@@ -178,13 +193,11 @@ class Store:
         if blob.exists() and blob.stat().st_nlink == 1:
             blob.unlink()
 
-    def sweep(self) -> list[tuple[str, Record]]:
-        """Remove expired files, which are returned with their owners, and what a crash left behind."""
-        expired = []
+    def sweep(self) -> None:
+        """Remove expired files, and what a crash left behind."""
         for path in self._root.glob("owners/*/*.json"):
             if (record := self._read(path)) and record.expired:
                 self.delete(path.parent.name, record)
-                expired.append((path.parent.name, record))
         with self._locked():
             for path in self._root.glob("incoming/*"):
                 with contextlib.suppress(OSError), path.open("r+") as file:
@@ -197,7 +210,6 @@ class Store:
             for path in self._root.glob("blobs/*"):
                 if path.stat().st_nlink == 1:
                     path.unlink()
-        return expired
 
 
 def over_quota(quota_bytes: int) -> ApiError:

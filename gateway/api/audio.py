@@ -3,6 +3,7 @@
 import contextlib
 import html
 import math
+import re
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -11,18 +12,15 @@ import msgspec
 from gateway import metrics
 from gateway.api import forms
 from gateway.api.exchange import JSON, Exchange
-from gateway.errors import ApiError, invalid, quote, too_large
+from gateway.errors import invalid, quote, too_large
 from gateway.fleet import Fleet, Model
 from gateway.media.load import Source, content_key
-from gateway.media.plan import Wanted
-from gateway.parts import Options
 from gateway.pipeline import speech
 from gateway.pipeline.answer import Pipeline
-from gateway.pipeline.prompt import Item
 from gateway.pipeline.speech import Segment
-from gateway.rewrite.slots import Slot
 
 FORMATS = ("json", "text", "verbose_json", "srt", "vtt")
+_UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")  # Chinese and Japanese
 # OpenAI's clients require these in a segment; a chat model reports none of them.
 _SEGMENT_DETAILS = {
     "seek": 0,
@@ -51,6 +49,10 @@ def _task(fields: dict[str, str], translate: bool) -> speech.Task:
     return speech.Task(translate, language or None, fields.get("prompt") or None, temperature)
 
 
+def _spaced(text: str) -> str:
+    return text if _UNSPACED.match(text) else f" {text}"
+
+
 def _timestamp(seconds: float, point: str) -> str:
     minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds // 1000:02}{point}{milliseconds % 1000:03}"
@@ -68,7 +70,7 @@ def _cues(segments: list[Segment], *, vtt: bool) -> str:
 def render(
     segments: list[Segment], response_format: str, task: speech.Task, duration_s: float
 ) -> tuple[bytes, str]:
-    text = " ".join(segment.text for segment in segments)
+    text = "".join(_spaced(segment.text) for segment in segments).lstrip()
     if response_format in ("text", "srt", "vtt"):
         written = text + "\n" if response_format == "text" else _cues(segments, vtt=response_format == "vtt")
         return written.encode(), f"text/{'vtt' if response_format == 'vtt' else 'plain'}; charset=utf-8"
@@ -116,14 +118,11 @@ class Audio:
         self, exchange: Exchange, model: Model, source: Source, fields: dict[str, str], task: speech.Task
     ) -> None:
         call = exchange.call
-        try:
-            with call.phase("probe"):
-                probe = await self._pipeline.library.probe(source)
-        except ApiError as error:
-            raise error.at("file") from None
+        with call.phase("probe"):
+            item = await speech.whole_file(self._pipeline, source)
+        probe = item.wanted.probe
         metrics.MEDIA_BYTES.labels("audio").inc(source.size)
         metrics.MEDIA_SECONDS.labels("audio").inc(probe.sound_s)
-        item = Item(Slot("file", [], False, Options()), source, Wanted("file", probe, Options()))
         async with contextlib.aclosing(speech.transcribe(self._pipeline, call, model, item, task)) as pieces:
             if fields.get("stream", "").lower() in ("true", "1"):
                 await _stream(exchange, pieces)
@@ -140,7 +139,7 @@ async def _stream(exchange: Exchange, pieces: AsyncIterator[list[Segment]]) -> N
     async for segments in pieces:
         await exchange.begin_stream()
         for segment in segments:
-            deltas.append(" " * bool(deltas) + segment.text)
+            deltas.append(_spaced(segment.text) if deltas else segment.text)
             await exchange.write(
                 event(
                     type="transcript.text.delta", delta=deltas[-1], start=segment.start_s, end=segment.end_s

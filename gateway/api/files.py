@@ -1,10 +1,13 @@
 """/v1/files: upload once, ask many times."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
+import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from email.utils import formatdate
 from typing import Annotated, Literal
 
 import msgspec
@@ -74,10 +77,12 @@ def _lifetime_s(fields: dict[str, str]) -> int | None:
 
 
 class Files:
-    def __init__(self, store: Store, settings: schema.Files, forget: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, store: Store, settings: schema.Files, drop_orphans: Callable[[], Awaitable[None]]
+    ) -> None:
         self.settings = settings
         self._store = store
-        self._forget = forget  # what was prepared from an owner's content
+        self._drop_orphans = drop_orphans  # removes what was prepared from files that are gone
         self._arriving: Counter[str] = Counter()
 
     async def upload(self, exchange: Exchange) -> None:
@@ -96,9 +101,9 @@ class Files:
             over = too_large(f"A file is limited to {settings.max_file_bytes.human_readable()}.")
         max_bytes = min(free_bytes, settings.max_file_bytes)
         reserved = max(0, min(max_bytes, exchange.declared_bytes or max_bytes))
-        self._arriving[caller.owner] += reserved
-        try:
-            with self._store.incoming() as path:
+        with self._store.incoming() as path:
+            self._arriving[caller.owner] += reserved
+            try:
                 with Spool(path) as spool:
                     form = await forms.read(exchange, spool, max_bytes, over)
                 if not spool.size:
@@ -111,15 +116,17 @@ class Files:
                 record = await asyncio.to_thread(
                     self._store.add, caller.owner, path, form.digest, *details, quota_bytes
                 )
-        finally:
-            self._arriving[caller.owner] -= reserved
-        await exchange.reply(_public(record).model_dump_json().encode())
+                await exchange.reply(_public(record).model_dump_json().encode())
+            finally:
+                self._arriving[caller.owner] -= reserved
+                with contextlib.suppress(OSError):  # freeing gigabytes would stall the event loop
+                    await asyncio.to_thread(os.truncate, path, 0)
 
     async def keep_sweeping(self) -> None:
         while True:
             try:
-                for owner, record in await asyncio.to_thread(self._store.sweep):
-                    self._forget(owner, record.digest)
+                await asyncio.to_thread(self._store.sweep)
+                await self._drop_orphans()
             except OSError as error:
                 log.warning("Could not remove expired files: %s", error)
             await asyncio.sleep(_SWEEP_S)
@@ -150,7 +157,12 @@ class Files:
         @router.get("/{file_id}/content", response_class=FileResponse)
         def download_file(request: Request, file_id: str) -> FileResponse:
             record, path = store.find(request.scope["caller"].owner, file_id)
-            headers = {"x-content-type-options": "nosniff"}  # an uploaded page must never run as ours
+            headers = {
+                "x-content-type-options": "nosniff",  # an uploaded page must never run as ours
+                # Not from the disk, whose times are those of whoever first uploaded this content.
+                "etag": f'"{record.id}"',
+                "last-modified": formatdate(record.created_at, usegmt=True),
+            }
             return FileResponse(
                 path, headers=headers, media_type="application/octet-stream", filename=record.filename
             )
@@ -160,7 +172,7 @@ class Files:
             owner = request.scope["caller"].owner
             record, _ = store.find(owner, file_id)
             await asyncio.to_thread(store.delete, owner, record)
-            self._forget(owner, record.digest)
+            await self._drop_orphans()
             return FileDeleted(id=record.id)
 
         return router

@@ -3,12 +3,13 @@
 import msgspec
 
 from gateway.api.exchange import Exchange
-from gateway.api.replies import pass_on
+from gateway.api.replies import pass_on, without_echoed_media
 from gateway.errors import invalid
 from gateway.fleet import Fleet, Route
 from gateway.parts import data_uri
 from gateway.pipeline import budget, endpoints, report, windows
-from gateway.pipeline.answer import Pipeline, Question
+from gateway.pipeline.answer import Pipeline
+from gateway.pipeline.prompt import Question
 from gateway.rewrite import body as bodies
 from gateway.rewrite import slots
 
@@ -50,6 +51,8 @@ class Inference:
                 reply = await windows.answer(pipeline, call, route, question, window_s)
             else:
                 reply = await pipeline.answer(call, route, question)
+            if endpoint.scores_pairs and question.items:
+                reply.first = without_echoed_media(reply.first)
             for item in question.items:
                 item.source.drop()
             call.share.release()

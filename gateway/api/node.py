@@ -64,7 +64,6 @@ class Node:
             )
             call.held.callback(reply.close)
             call.worker = reply.backend.name
-            call.share.release()
             await pass_on(exchange, reply, None)
 
         await exchange.unless_client_leaves(work())

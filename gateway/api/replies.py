@@ -18,13 +18,26 @@ _USAGE = re.compile(rb'"(prompt|input|completion|output)_tokens": ?(\d+)')
 
 
 @lru_cache(1024)
-def _renaming(served: str, asked: str) -> Edit:
+def _renaming(served: str, asked: str, *, last: bool) -> Edit:
     """Quotes inside JSON strings are escaped, so the model's own words cannot match."""
     pattern = re.compile(b'"model": ?' + re.escape(msgspec.json.encode(served)))
     field = b'"model":' + msgspec.json.encode(asked)
-    return lambda events: b"\n\n".join(
-        [pattern.sub(lambda _: field, event, 1) for event in events.split(b"\n\n")]
-    )
+
+    def rename(event: bytes) -> bytes:
+        if not (found := list(pattern.finditer(event))):
+            return event
+        start, end = found[-1 if last else 0].span()
+        return event[:start] + field + event[end:]
+
+    return lambda events: b"\n\n".join(map(rename, events.split(b"\n\n")))
+
+
+def without_echoed_media(ranking: bytes) -> bytes:
+    """A ranking quotes its documents, which by now name our own files."""
+    parsed = msgspec.json.decode(ranking)
+    for result in parsed.get("results", ()):
+        (result.get("document") or {}).pop("multi_modal", None)
+    return msgspec.json.encode(parsed)
 
 
 def _adding_usage(usage: dict[str, int], then: Edit | None) -> Edit:
@@ -50,16 +63,19 @@ def _count_usage(call: Call, tail: bytes) -> None:
 
 async def pass_on(exchange: Exchange, reply: Reply, asked_model: str | None) -> None:
     call, facts = exchange.call, reply.backend.facts
-    edit = (
-        _renaming(facts.served_name, asked_model)
-        if facts and asked_model and asked_model != facts.served_name
-        else None
-    )
+    edit = None
+    if facts and asked_model and asked_model != facts.served_name:
+        # Anthropic's replies name the model after their tool calls, whose arguments are JSON and not text.
+        edit = _renaming(
+            facts.served_name, asked_model, last=exchange.scope["path"].startswith("/v1/messages")
+        )
     if call.usage_beside:
         edit = _adding_usage(call.usage_beside, edit)
     if not reply.streamed:
         reply.close()
         _count_usage(call, reply.first)
+        if reply.layout:
+            call.headers["metadata"] = reply.layout
         await exchange.reply(edit(reply.first) if edit else reply.first, reply.content_type)
         return
 

@@ -14,6 +14,8 @@ from gateway.errors import ApiError, invalid, quote
 def _as_api_error(request: Request, error: Exception) -> ApiError:
     if isinstance(error, RequestValidationError):
         return invalid(error.errors()[0]["msg"], str(error.errors()[0]["loc"][-1]))
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        return ApiError(405, f"This route does not take {request.method}.", code="method_not_allowed")
     if isinstance(error, HTTPException):
         hint = "" if request.scope["path"].startswith("/v1/") else " A client's base_url ends in /v1."
         return ApiError(

@@ -1,6 +1,7 @@
 """`avgate ask`."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -51,7 +52,7 @@ def _part(gateway: httpx.Client, name: str) -> dict[str, Any]:
 
 
 def ask(gateway: httpx.Client, names: list[str], question: str, options: dict[str, Any]) -> None:
-    if len(question) < 255 and Path(question).is_file():
+    if os.path.isfile(question):  # noqa: PTH113  (pathlib's raises for a long name)
         raise Failure(f'The question is missing: avgate ask {question} "What happens?"')
     content = [*(_part(gateway, name) for name in names), {"type": "text", "text": question}]
     body = {"messages": [{"role": "user", "content": content}], "stream": True} | options

@@ -37,7 +37,7 @@ def connect(url: str, api_key: str | None) -> Iterator[httpx.Client]:
             timeout=httpx.Timeout(None, connect=5),
             event_hooks={"response": [_check]},
             trust_env=httpx.URL(base).host not in ("127.0.0.1", "localhost", "::1"),
-            verify=base.startswith("https"),  # loading the certificates is half of the start-up time
+            verify=httpx.URL(base).scheme == "https",  # loading the certificates is half of the start
         ) as gateway:
             yield gateway
     except (httpx.ConnectError, httpx.ConnectTimeout) as error:

@@ -31,7 +31,7 @@ _DEAD_READER_MS = 120_000  # a client that takes no bytes for this long loses it
 
 
 def print_commands(config: Config, *, is_node: bool) -> None:
-    media_dir = None if is_node else (config.cache_dir or config.data_dir / "cache") / "0" / "prepared"
+    media_dir = None if is_node else config.cache_folder / "0" / "prepared"
     for spec in worker_specs(config, gpu.detect() or [gpu.REFERENCE], media_dir):
         secret = ("KEY", "TOKEN", "SECRET", "PASSWORD")
         env = [
@@ -40,7 +40,9 @@ def print_commands(config: Config, *, is_node: bool) -> None:
         ]
         absent = " (no GPU here: shown for an RTX PRO 6000)" if spec.gpus and not gpu.detect() else ""
         print(f"# {spec.name}{absent}")
-        print(*env, "\\\n ", shlex.join(spec.command(spec.model, Path("SOCKET"))))
+        hidden = [word for name in ("--api-key", "--hf-token") for word in spec.flags.get(name, ())]
+        words = ["***" if word in hidden else word for word in spec.command(spec.model, Path("SOCKET"))]
+        print(*env, "\\\n ", shlex.join(words))
 
 
 def listening_socket(config: Config) -> socket.socket:
@@ -57,24 +59,23 @@ def listening_socket(config: Config) -> socket.socket:
 
 
 class _Protocol(HttpToolsProtocol):
-    """Bounds a request's headers, which uvicorn would buffer without end before any key is checked."""
+    """Bounds a request's headers and trailers, which uvicorn would buffer without end, key or no key."""
 
-    _head_bytes: int | None = 0  # None while a body is read
+    _head_bytes = 0  # since the last that belonged to a body
 
     def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
         super().data_received(data)
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
-                self.send_400_response("The request's headers are too large.")
+        if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too large.")
 
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        super().on_headers_complete()
-
-    def on_message_begin(self) -> None:
+    def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        super().on_message_begin()
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
 
 
 class _Server(uvicorn.Server):
@@ -158,7 +159,7 @@ async def _reload(app: App, read_config: Callable[[], Config], asked: asyncio.Ev
         asked.clear()
         try:
             await app.reload(await asyncio.to_thread(read_config))
-        except ConfigError as error:
+        except (ConfigError, OSError) as error:
             log.error("The config was not reloaded, and nothing changed: %s", error)
         else:
             logs.configure(app.config.log_format)

@@ -170,11 +170,8 @@ def _outside_keys(config: Config) -> tuple[Key, ...]:
     secrets = os.environ.get("AVGATE_API_KEYS", "").split(",")
     try:
         if config.keys_file:
-            secrets += config.keys_file.read_text("utf-8-sig").splitlines()
-        stripped = (secret.strip() for secret in secrets)
-        keys = tuple(
-            Key(key=SecretStr(secret)) for secret in stripped if secret and not secret.startswith("#")
-        )
+            secrets += re.sub(r"(?<!\S)#.*", "", config.keys_file.read_text("utf-8-sig")).splitlines()
+        keys = tuple(Key(key=SecretStr(secret)) for secret in map(str.strip, secrets) if secret)
     except OSError as error:
         raise ConfigError(f"Cannot read keys_file {config.keys_file}: {error.strerror}") from None
     except ValueError:

@@ -110,6 +110,8 @@ class Key(Section):
     @model_validator(mode="before")
     @classmethod
     def _shorthand(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("models", ()) is None:
+            raise ValueError("`models` is empty; write `models: []` for none, or remove it for all")
         return data if isinstance(data, dict | Key) else {"key": data}
 
 
@@ -249,6 +251,10 @@ class Config(Section):
         if not match or int(match[2]) > 65535:
             raise ValueError("expected HOST:PORT, such as 127.0.0.1:8000")
         return f"{match[1] or '127.0.0.1'}:{match[2]}"
+
+    @property
+    def cache_folder(self) -> Path:
+        return self.cache_dir or self.data_dir / "cache"
 
     @property
     def address(self) -> tuple[str, int]:

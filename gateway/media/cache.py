@@ -8,14 +8,22 @@ import os
 import shutil
 import uuid
 from collections import Counter, OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from gateway import metrics
 from gateway.errors import ApiError, no_space
 from gateway.media.flights import Flights
 
 _BLOCK = 4096
+_UPLOADS_FILE = "uploads.json"
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+T = TypeVar("T")
+Make = Callable[[Path], Awaitable[object]]
 
 
 def _size(folder: Path) -> int:
@@ -25,7 +33,7 @@ def _size(folder: Path) -> int:
 class Cache:
     """Entries appear whole, by a rename, and are never removed while a request holds them."""
 
-    def __init__(self, parent: Path, max_bytes: int) -> None:
+    def __init__(self, parent: Path, max_bytes: int, version: str) -> None:
         self.max_bytes = max_bytes
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Gateways that share a folder each lock a slot of their own, so none evicts another's files.
@@ -38,10 +46,20 @@ class Cache:
         self.root = (parent / str(slot)).resolve() / "prepared"
         self._scratch = self.root.with_name("scratch")
         shutil.rmtree(self._scratch, ignore_errors=True)
+        # Entries are not synced to disk, so after a reboot they may not be whole.
+        stamp = f"{version} {_BOOT_ID.read_text()}".encode()
+        if os.pread(self._lock, 256, 0) != stamp:
+            shutil.rmtree(self.root, ignore_errors=True)
+            with contextlib.suppress(OSError):  # a full disk must not prevent a start
+                os.ftruncate(self._lock, os.pwrite(self._lock, stamp, 0))
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         found = sorted(filter(Path.is_dir, self.root.iterdir()), key=lambda folder: folder.stat().st_mtime)
         self._sizes = OrderedDict((folder.name, _size(folder)) for folder in found)
         self.used_bytes = sum(self._sizes.values())
+        self._uploads = {
+            file.parent.name: msgspec.json.decode(file.read_bytes(), type=list[str])
+            for file in self.root.glob(f"*/{_UPLOADS_FILE}")
+        }
         self._holds: Counter[str] = Counter()
         self._doomed: set[str] = set()
         self._flights = Flights[None]()
@@ -66,9 +84,9 @@ class Cache:
         return asyncio.get_running_loop().run_in_executor(None, remove)
 
     async def get(
-        self, name: str, make: Callable[[Path], Awaitable[object]], held: contextlib.ExitStack
+        self, name: str, make: Make, held: contextlib.ExitStack, uploads: Sequence[str] = ()
     ) -> Path:
-        """The entry's folder, which stays until `held` closes. `make` fills it if need be."""
+        """The entry's folder, which stays until `held` closes. `make` fills it if need be, from `uploads`."""
         self._holds[name] += 1
         held.callback(self._let_go, name)
         if name in self._sizes and (self.root / name).is_dir():
@@ -76,23 +94,26 @@ class Cache:
             metrics.CACHE.labels("hit").inc()
         else:
             metrics.CACHE.labels("miss").inc()
-            await self._flights.join(name, lambda: self._fill(name, make))
+            await self._flights.join(name, lambda: self.with_room(lambda: self._make(name, make, uploads)))
         return self.root / name
 
-    async def _fill(self, name: str, make: Callable[[Path], Awaitable[object]]) -> None:
+    async def with_room(self, write: Callable[[], Awaitable[T]]) -> T:
+        """If the disk is full, all that is not in use is dropped, and `write` gets a second try."""
         try:
-            await self._make(name, make)
+            return await write()
         except ApiError as error:
             if error.code != "disk_full" or not await self.make_room():
                 raise
-            await self._make(name, make)
+            return await write()
 
-    async def _make(self, name: str, make: Callable[[Path], Awaitable[object]]) -> None:
+    async def _make(self, name: str, make: Make, uploads: Sequence[str]) -> None:
         folder = None
         try:
             folder = self.scratch()
             folder.mkdir()
             await make(folder)
+            if uploads:
+                (folder / _UPLOADS_FILE).write_bytes(msgspec.json.encode(uploads))
             self.root.mkdir(mode=0o700, exist_ok=True)
             size = _size(folder)
             folder.rename(self.root / name)
@@ -103,18 +124,24 @@ class Cache:
                 self.discard(folder)
         self.used_bytes += size - self._sizes.get(name, 0)
         self._sizes[name] = size
+        if uploads:
+            self._uploads[name] = list(uploads)
         self._evict()
 
     async def make_room(self) -> bool:
-        """The disk is full: drop all that is not in use. Returns whether there was any."""
+        """Returns whether there was anything to drop."""
         removals = [self.discard(self._detach(name)) for name in list(self._sizes) if name not in self._holds]
         if removals:
             await asyncio.wait(removals)  # they go on even if this request is cancelled
         return bool(removals)
 
-    def forget(self, prefix: str) -> None:
-        """Remove what was made from one content, as soon as it is not in use."""
-        self._doomed.update(name for name in (*self._sizes, *self._holds) if name.startswith(prefix))
+    async def drop_orphans(self) -> None:
+        """Remove what was made from uploads that any gateway has deleted, as soon as it is not in use."""
+        made = list(self._uploads.items())
+        orphans = await asyncio.to_thread(
+            lambda: [name for name, uploads in made if not all(map(os.path.exists, uploads))]
+        )
+        self._doomed.update(orphans)
         self._evict()
 
     def _let_go(self, name: str) -> None:
@@ -136,6 +163,7 @@ class Cache:
     def _detach(self, name: str) -> Path:
         """Renamed first, so that the entry can be made again while it is still being deleted."""
         self.used_bytes -= self._sizes.pop(name)
+        self._uploads.pop(name, None)
         try:
             return (self.root / name).rename(self.scratch())
         except OSError:

@@ -11,6 +11,7 @@ from ssl import SSLContext
 import httpx
 
 from gateway.config.schema import Media
+from gateway.dns import addresses
 from gateway.errors import ApiError, quote, too_large
 
 _MAX_REDIRECTS = 5
@@ -19,11 +20,6 @@ _READ_TIMEOUT_S = 30
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
-
-
-async def resolve(host: str, port: int) -> list[str]:
-    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(str(address[0]) for *_, address in found))
 
 
 def is_public(address: Address) -> bool:
@@ -94,10 +90,10 @@ async def _get(client: httpx.AsyncClient, url: httpx.URL, settings: Media) -> ht
     if url.scheme not in ("http", "https") or not url.host or port > 65535:
         raise _failed("The URL, or one that it redirects to, is not a valid http or https URL.")
     name = url.raw_host.decode()
-    addresses = [
-        each for each in await resolve(name, port) if is_allowed(name, port, each, settings.private_hosts)
+    allowed = [
+        each for each in await addresses(name, port) if is_allowed(name, port, each, settings.private_hosts)
     ]
-    if not addresses:
+    if not allowed:
         raise ApiError(
             400,
             f"The host {quote(url.host)} is not a public address. Send the file itself, "
@@ -113,7 +109,7 @@ async def _get(client: httpx.AsyncClient, url: httpx.URL, settings: Media) -> ht
         client.build_request(
             "GET", url.copy_with(host=address), headers=headers, extensions={"sni_hostname": name}
         )
-        for address in addresses[:4]
+        for address in allowed[:4]
     )
     for request in others:
         try:

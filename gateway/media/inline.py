@@ -13,7 +13,7 @@ import pybase64
 from blake3 import blake3
 
 from gateway.errors import bad_media
-from gateway.parts import MAX_LISTED_FRAMES, LongString, Reference
+from gateway.parts import MAX_FILES, LongString, Reference
 
 _SLICE = 1 << 20
 # The MIME type may hold commas: "video/webm;codecs=vp8,opus".
@@ -86,6 +86,6 @@ def parse(reference: Reference) -> tuple[list[Payload], bool]:
     text = text[header.end() :] if header else text
     if not (header and header[1].replace(b"\\", b"").lower() == b"video/jpeg"):
         return [Payload(text, escaped)], False
-    commas = [match.start() for match in itertools.islice(re.finditer(b",", text), MAX_LISTED_FRAMES)]
+    commas = [match.start() for match in itertools.islice(re.finditer(b",", text), MAX_FILES)]
     spans = zip([0, *(comma + 1 for comma in commas)], [*commas, len(text)], strict=True)
     return [Payload(text[start:end], escaped) for start, end in spans], True

@@ -13,14 +13,14 @@ from gateway.config.schema import Media
 from gateway.media import messages
 from gateway.media.cache import Cache
 from gateway.media.flights import Flights
-from gateway.media.load import FindUpload, Loader, Source, content_key
+from gateway.media.load import FindUpload, Loader, Source
 from gateway.media.messages import Made, Probe, Recipe
 from gateway.media.pool import DecoderPool
 from gateway.parts import Piece
 from gateway.recent import Recent
 
-# Part of every cache entry's name. Raise it when the same recipe would now give other bytes.
-_DECODER_VERSION = b"1"
+# Raise it when the same recipe would now give other bytes: the cache is wiped, and uuids change.
+_DECODER_VERSION = "2"
 # Above these a job may take over a second, and leaves the quick decoders to others.
 _QUICK_PROBE_BYTES = 16 << 20
 _QUICK_VIDEO_PIXEL_SECONDS = 640 * 360 * 10
@@ -65,7 +65,7 @@ class Prepared:
 
 class Library:
     def __init__(self, settings: Media, folder: Path, find_upload: FindUpload) -> None:
-        self.cache = Cache(folder, settings.cache_bytes)
+        self.cache = Cache(folder, settings.cache_bytes, _DECODER_VERSION)
         self.loader = Loader(settings, self.cache, find_upload)
         self.decoders = DecoderPool(settings)
         self._probes = Recent[str, Probe](8192)
@@ -104,17 +104,12 @@ class Library:
             if recipe.sampling:
                 metrics.VIDEOS_DECODED.labels("gpu" if made.on_gpu else "cpu").inc()
 
-        name = f"{source.key}-{blake3(_DECODER_VERSION + msgspec.msgpack.encode(recipe)).hexdigest(8)}"
-        return Prepared(await self.cache.get(name, make, held), probe, recipe)
+        name = f"{source.key}-{blake3(msgspec.msgpack.encode([_DECODER_VERSION, recipe])).hexdigest(8)}"
+        return Prepared(await self.cache.get(name, make, held, source.uploads), probe, recipe)
 
     async def thumbnails(self, prepared: Prepared) -> list[bytes]:
         job = messages.ThumbnailJob(str(prepared.folder), prepared.recipe)
         return await self.decoders.run(job, list[bytes], long=False) if prepared.pictures else []
-
-    def forget(self, owner: str, digest: str) -> None:
-        key = content_key(owner, digest)
-        self._probes.discard(key)
-        self.cache.forget(key)
 
 
 def _is_long(probe: Probe, recipe: Recipe) -> bool:

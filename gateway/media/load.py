@@ -17,7 +17,7 @@ from gateway.errors import ApiError, bad_media, invalid, quote, too_large
 from gateway.media import inline
 from gateway.media.cache import Cache
 from gateway.media.spool import SMALL_BYTES, Spool
-from gateway.parts import MAX_LISTED_FRAMES, Reference
+from gateway.parts import Reference
 from gateway.recent import Recent
 
 _FILE_ID = re.compile(r"file[-_][A-Za-z0-9]{1,64}")
@@ -40,6 +40,7 @@ class Source:
         self.size = 0
         self.is_list = is_list
         self.files: list[Path | inline.Payload] = []  # inline data is decoded only if a cache misses
+        self.uploads: list[str] = []  # the stored files that it comes from
         self._cache = cache
         self._temporary: list[Path] = []
         self._users = 0
@@ -61,28 +62,35 @@ class Source:
         if self._users == 1:
             self.files = []
 
+    def excerpt(self, name: str, path: Path) -> "Source":
+        """For a file that was prepared from this one."""
+        source = Source(self._cache)
+        source.key, source.files, source.uploads = content_key(self.key, name), [path], self.uploads
+        return source
+
     def spool(self) -> Spool:
         self._temporary.append(self._cache.scratch())
         return Spool(self._temporary[-1])
 
     async def write(self, payload: inline.Payload) -> tuple[Path, str]:
-        try:
-            return await self._write(payload)
-        except ApiError as error:
-            if error.code != "disk_full" or not await self._cache.make_room():
-                raise
-            self._temporary[-1].unlink(missing_ok=True)
-            return await self._write(payload)
+        spool = self.spool()
 
-    async def _write(self, payload: inline.Payload) -> tuple[Path, str]:
-        with self.spool() as spool:
-            if payload.size > SMALL_BYTES:
-                await asyncio.to_thread(spool.write, payload.decode())
-            else:
-                spool.write(payload.decode())
-            return spool.path, await spool.finish()
+        async def attempt() -> str:
+            with spool:
+                if payload.size > SMALL_BYTES:
+                    await asyncio.to_thread(spool.write, payload.decode())
+                else:
+                    spool.write(payload.decode())
+                    await asyncio.sleep(0)  # a list of thousands must not hold the event loop
+                return await spool.finish()
+
+        return spool.path, await self._cache.with_room(attempt)
 
     async def paths(self) -> list[str]:
+        if not all(map(os.path.exists, self.uploads)):
+            raise ApiError(
+                404, "The file was deleted, or expired, while it was in use.", code="file_not_found"
+            )
         async with self._writing:
             for number, file in enumerate(self.files):
                 if isinstance(file, inline.Payload):
@@ -106,6 +114,7 @@ class Loader:
         held: contextlib.ExitStack,
     ) -> Source:
         source = held.enter_context(Source(self._cache, is_list=is_list))
+        share.count_files(len(references))
         digests: list[str] = []
         for reference in references:
             text = reference.strip() if isinstance(reference, str) and len(reference) < 16384 else None
@@ -113,15 +122,14 @@ class Loader:
             if text is None or scheme == "data" or (not scheme and self._is_base64(text)):
                 payloads, frames = inline.parse(reference)
                 source.is_list |= frames
-                if len(digests) + len(payloads) > MAX_LISTED_FRAMES:
-                    raise too_large(f"A list may hold {MAX_LISTED_FRAMES} frames. Send a video file instead.")
+                share.count_files(len(payloads) - 1)
                 digests += [await self._add_inline(source, payload, owner) for payload in payloads]
             elif scheme in ("http", "https"):
                 digests.append(await self._add_url(source, text, share))
             elif scheme in (None, "file"):
-                path, digest = (
-                    self._find_upload(owner, text) if _FILE_ID.fullmatch(text) else self._find_local(text)
-                )
+                is_upload = bool(_FILE_ID.fullmatch(text))
+                path, digest = self._find_upload(owner, text) if is_upload else self._find_local(text)
+                source.uploads += [str(path)] * is_upload
                 source.files.append(path)
                 source.size += path.stat().st_size
                 digests.append(digest)

@@ -38,6 +38,7 @@ class Probe(Struct, frozen=True):
     tracks: Tracks | None = None  # set for what FFmpeg reads
     notes: tuple[str, ...] = ()
     sound_notes: tuple[str, ...] = ()  # these hold only if the sound is used
+    losses: tuple[str, ...] = ()  # what the file lacks
 
 
 class Sampling(Struct, frozen=True):

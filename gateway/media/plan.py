@@ -301,11 +301,7 @@ class _Planner:
                 ", or give this one `ears` in the config." if end_s > start_s else "."
             )
             raise invalid(f"This is {what}. {remedy}", part.param, "unsupported_media")
-        notes: tuple[str, ...] = ()
-        if part.probe.kind == "video":
-            notes += ("the picture is left out: the model cannot see",)
-        if end_s - start_s < _MIN_SOUND_S:
-            notes += (f"padded with silence to {_MIN_SOUND_S} s",)
+        notes = (f"padded with silence to {_MIN_SOUND_S} s",) * (end_s - start_s < _MIN_SOUND_S)
         recipe = Recipe("sound", start_s=start_s, sound=self._pieces(end_s - start_s), sound_end_s=end_s)
         return self._with_sound(Plan(recipe, notes=notes))
 

@@ -1,6 +1,7 @@
 """Writes arriving bytes to a file and hashes them, off the event loop."""
 
 import asyncio
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
@@ -17,12 +18,13 @@ SMALL_BYTES = 256 << 10  # less work than handing it to a thread
 class Spool:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.size = 0
-        self._hash = blake3()
-        self._batch: list[bytes] = []
-        self._written = 0
+        self._closing = threading.Lock()  # a cancelled request's thread may still be writing
 
     def __enter__(self) -> Self:
+        """Begins with an empty file."""
+        self.size = self._written = 0
+        self._hash = blake3()
+        self._batch: list[bytes] = []
         try:
             self._file = self.path.open("wb", buffering=0)
         except OSError as error:
@@ -30,7 +32,8 @@ class Spool:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._file.close()
+        with self._closing:
+            self._file.close()
 
     def write(self, chunks: Iterable[bytes]) -> None:
         """Blocks."""
@@ -40,7 +43,8 @@ class Spool:
                 self._written += len(chunk)
                 view = memoryview(chunk)
                 while view:
-                    view = view[self._file.write(view) :]
+                    with self._closing:
+                        view = view[self._file.write(view) :]
         except OSError as error:
             raise no_space(error) from None
 

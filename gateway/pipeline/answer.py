@@ -2,16 +2,12 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import msgspec
-from blake3 import blake3
-
 from gateway import metrics
 from gateway.call import Call
-from gateway.errors import ApiError, invalid
+from gateway.errors import ApiError
 from gateway.fleet import Model, Route
 from gateway.media.library import Library
 from gateway.media.plan import Wanted
@@ -19,22 +15,17 @@ from gateway.pipeline import report
 from gateway.pipeline.builder import Builder
 from gateway.pipeline.endpoints import Endpoint
 from gateway.pipeline.fanout import each
-from gateway.pipeline.prompt import Item, Prompt
+from gateway.pipeline.outgoing import affinity, outgoing
+from gateway.pipeline.prompt import Item, Prompt, Question
+from gateway.rewrite import fields
 from gateway.rewrite.slots import Slot, move_to_user_turns
 from gateway.routing.backend import Backend
+from gateway.routing.faults import may_be_stale
 from gateway.routing.pool import Ticket
-from gateway.routing.relay import Outgoing, Relay, Reply
-from worker.versions import needs
+from gateway.routing.relay import Relay, Reply
 
 _LONG_PROMPT_TOKENS = 2048
 _WORTH_A_FALLBACK = (429, 502, 503)
-
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    endpoint: Endpoint
-    body: dict[str, Any]  # with slots where its media was
-    items: list[Item]
 
 
 Listen = Callable[[Call, Model, Backend, Question], Awaitable[Question]]
@@ -51,12 +42,12 @@ class Pipeline:
         self, call: Call, route: Route, endpoint: Endpoint, body: dict[str, Any], slots: list[Slot]
     ) -> Question:
         """Load and probe: all that does not depend on which model answers."""
+        fields.guard(body, endpoint.dialect)
         if route.defaults:
-            body = _with_defaults(route.defaults, body)
+            body = fields.with_defaults(body, route.defaults, endpoint.dialect)
         if not slots:
             return Question(endpoint, body, [])
-        if isinstance(body.get("messages"), list):
-            move_to_user_turns(body["messages"])
+        move_to_user_turns(body, endpoint.dialect)
         return Question(endpoint, body, await self.gather(call, slots))
 
     async def gather(self, call: Call, slots: list[Slot]) -> list[Item]:
@@ -83,6 +74,7 @@ class Pipeline:
                 if error.status not in _WORTH_A_FALLBACK:
                     raise
                 metrics.RETRIES.labels("fallback").inc()
+                call.warnings.clear()  # they were this model's
         return await self.ask(call, route.models[-1], question)
 
     async def prompt(
@@ -93,9 +85,8 @@ class Pipeline:
             backend = await model.pool.reach(call.caller.owner, patient=patient)
         if model.config.ears and self.listen:
             question = await self.listen(call, model, backend, question)
-        prompt = await self.builder.build(
-            call, model, backend, question.endpoint, question.body, question.items
-        )
+            backend = model.pool.any_available() or backend  # it may have been replaced meanwhile
+        prompt = await self.builder.build(call, model, backend, question)
         report.add_headers(call, prompt)
         return prompt, backend
 
@@ -109,15 +100,15 @@ class Pipeline:
             report.count(call, model.name, prompt)
             ticket.long, ticket.alone = prompt.tokens > _LONG_PROMPT_TOKENS, prompt.alone
         if len(model.pool.backends) > 1:
-            ticket.affinity = _affinity(call, question)
+            ticket.affinity = affinity(call, question)
 
-        request = outgoing(call, model, question, prompt)
+        request = outgoing(call, model.name, question, prompt)
         began = time.perf_counter()
         try:
             try:
                 reply = await self.relay.send(model.pool, ticket, request)
             except ApiError as error:
-                if not prompt or error.code != "stale_cache":
+                if not (prompt and may_be_stale(error)):
                     raise
                 metrics.RETRIES.labels("stale_cache").inc()
                 prompt.renew()
@@ -128,73 +119,3 @@ class Pipeline:
         call.held.callback(reply.close)
         call.worker = reply.backend.name
         return reply
-
-
-def outgoing(call: Call, model: Model, question: Question, prompt: Prompt | None) -> Outgoing:
-    body, extra = question.body, {}
-    if call.caller.key:  # so that no key can tell, from timing or usage, what another has asked
-        extra["cache_salt"] = blake3(f"{call.caller.owner}{body.get('cache_salt') or ''}".encode()).hexdigest(
-            16
-        )
-
-    async def encode(backend: Backend) -> bytes:
-        assert backend.facts
-        if "modalities" in body and "audio" in str(body["modalities"]) and not backend.facts.speaks:
-            raise invalid(
-                f"The model {model.name!r} answers in text only: vLLM does not generate speech. "
-                'Leave "audio" out, or route to a vllm-omni server.',
-                "modalities",
-                "unsupported_modality",
-            )
-        unsalted = (
-            question.endpoint.path == "/v1/messages" and not needs(backend.facts.version).salts_messages
-        )
-        if unsalted and call.caller.has_neighbours:
-            message = (
-                f"On this route vLLM {backend.facts.version} would share its cache between keys. "
-                "Use /v1/chat/completions, or engine 0.32 or later."
-            )
-            raise invalid(message, "model", "unsupported_endpoint")
-        written = await prompt.for_backend(backend) if prompt else body
-        return msgspec.json.encode(written | extra | {"model": backend.facts.served_name})
-
-    def identity() -> bytes:
-        unsalted = replace(prompt, salts=type(prompt.salts)(0)).write(lambda piece: "") if prompt else body
-        return msgspec.json.encode(
-            [call.caller.owner, unsalted, prompt and [piece.key for piece in prompt.pieces]]
-        )
-
-    return Outgoing(
-        question.endpoint.path,
-        model.name,
-        encode,
-        call.forwarded | {"Content-Type": "application/json"},
-        identity,
-    )
-
-
-def _affinity(call: Call, question: Question) -> bytes | None:
-    """What stays the same through a conversation: its first media, or else its opening."""
-    if question.items:
-        return question.items[0].source.key.encode()
-    body = question.body
-    turns = body.get("messages") or body.get("input") or body.get("prompt")
-    if not question.endpoint.generates or not turns:
-        return None
-    if isinstance(turns, list):
-        first_user = next(
-            (i for i, turn in enumerate(turns) if isinstance(turn, dict) and turn.get("role") == "user"), 255
-        )
-        turns = turns[: first_user + 1]
-    opening = body.get("prompt_cache_key") or (turns[:1024] if isinstance(turns, str) else turns)
-    return blake3(msgspec.json.encode([call.caller.owner, opening])).digest(16)
-
-
-def _with_defaults(defaults: dict[str, Any], body: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(body)
-    for name, value in defaults.items():
-        if isinstance(value, dict) and isinstance(body.get(name), dict):
-            merged[name] = value | body[name]
-        elif body.get(name) is None:
-            merged[name] = value
-    return merged

@@ -6,11 +6,9 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from gateway.errors import invalid
-from gateway.rewrite import slots
-from gateway.routing.backend import Backend
+from gateway.rewrite import fields, slots
+from gateway.routing.backend import NO_ANSWER, Backend
 
-_OUTPUT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _DEFAULT_OUTPUT_TOKENS = 1024
 # What chat templates add, at most.
 _TEMPLATE_TOKENS = 64
@@ -48,7 +46,7 @@ async def tokenize(backend: Backend, request: dict[str, Any]) -> int | None:
             timeout=aiohttp.ClientTimeout(120),
         ) as reply:
             return int(msgspec.json.decode(await reply.read())["count"])
-    except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
+    except (*NO_ANSWER, ValueError, LookupError, TypeError):
         return None
 
 
@@ -56,11 +54,8 @@ async def measure(
     body: dict[str, Any], extra_text: list[str], context: int, backend: Backend, *, generates: bool
 ) -> Budget:
     output = min(_DEFAULT_OUTPUT_TOKENS, context // 8) if generates else 0
-    if field := next((field for field in _OUTPUT_FIELDS if body.get(field) is not None), None):
-        try:
-            output = max(0, msgspec.convert(body[field], int, strict=False))
-        except msgspec.ValidationError:
-            raise invalid("Expected a whole number.", field) from None
+    if field := next((field for field in fields.OUTPUT_LIMITS if body.get(field) is not None), None):
+        output = max(0, fields.whole_number(body, field))
 
     strings = list(extra_text)
     slots.fill(body | {"tools": None}, lambda _: [], lambda text: strings.append(text) or text)  # type: ignore[func-returns-value]

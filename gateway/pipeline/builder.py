@@ -1,8 +1,8 @@
 """Plans and prepares a request's media for one model."""
 
+import itertools
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import msgspec
 
@@ -16,9 +16,8 @@ from gateway.media.plan import DoesNotFit, Plan, Room
 from gateway.pipeline import budget, capacity
 from gateway.pipeline.budget import Budget
 from gateway.pipeline.capacity import Capacity
-from gateway.pipeline.endpoints import Endpoint
 from gateway.pipeline.fanout import each
-from gateway.pipeline.prompt import Item, Part, Prompt
+from gateway.pipeline.prompt import Item, Part, Prompt, Question
 from gateway.recent import Recent
 from gateway.routing.backend import Backend
 
@@ -31,23 +30,21 @@ class Builder:
         self._library = library
         self._salts = Recent[str, str](8192)
 
-    async def build(
-        self,
-        call: Call,
-        model: Model,
-        backend: Backend,
-        endpoint: Endpoint,
-        body: dict[str, Any],
-        items: list[Item],
-    ) -> Prompt:
+    async def build(self, call: Call, model: Model, backend: Backend, question: Question) -> Prompt:
+        endpoint, body, items = question.endpoint, question.body, question.items
         with call.phase("plan"):
             can = await capacity.of(model, backend, endpoint, self._library.decoders)
-            transcripts = [item.text for item in items]
-            left = await budget.measure(
-                body, transcripts, can.room.tokens, backend, generates=endpoint.generates
-            )
-            plan_apart = partial(_plan, items, can.profile, replace(can.room, interleaving="never"), left)
-            plans = _plan(items, can.profile, can.room, left)
+            if endpoint.scores_pairs:
+                left = Budget(can.room.tokens, 0, 0)
+                planner = partial(_plan_each_side, items, can.profile)
+            else:
+                transcripts = [item.text for item in items]
+                left = await budget.measure(
+                    body, transcripts, can.room.tokens, backend, generates=endpoint.generates
+                )
+                planner = partial(_plan, items, can.profile)
+            plan_apart = partial(planner, replace(can.room, interleaving="never"), left)
+            plans = planner(can.room, left)
             needs_one_step = can.room.interleaving == "alone"
             several = body.get("n") not in (None, 1) or body.get("use_beam_search")  # they would share a step
             if needs_one_step and (
@@ -97,6 +94,13 @@ def _check_transcripts(items: list[Item], left: Budget) -> None:
         tokens = left.text * len(longest.text) // max(left.characters, 1)
         fits_s = longest.heard_s * max(0, left.exact + tokens - spare) / max(tokens, 1)
         raise DoesNotFit(longest.slot.param, spare, fits_s, plan.too_long(longest.heard_s, fits_s))
+
+
+def _plan_each_side(items: list[Item], profile: Profile, room: Room, left: Budget) -> list[Plan]:
+    """A query is scored with one document at a time, so each has half of the context."""
+    half = replace(left, context=left.context // 2)
+    sides = itertools.groupby(items, lambda item: item.slot.param.partition(".")[0])
+    return [planned for _, side in sides for planned in _plan(list(side), profile, room, half)]
 
 
 def _plan(items: list[Item], profile: Profile, room: Room, left: Budget) -> list[Plan]:

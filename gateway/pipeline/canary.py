@@ -13,7 +13,9 @@ from gateway.fleet import Model
 from gateway.media.messages import SampleJob
 from gateway.parts import Options
 from gateway.pipeline import endpoints, speech
-from gateway.pipeline.answer import Pipeline, Question, outgoing
+from gateway.pipeline.answer import Pipeline
+from gateway.pipeline.outgoing import outgoing
+from gateway.pipeline.prompt import Question
 from gateway.rewrite.slots import Slot
 from gateway.routing.backend import Backend
 from gateway.routing.relay import exchange
@@ -46,7 +48,9 @@ async def send(pipeline: Pipeline, model: Model, backend: Backend, with_media: b
                     raise
         for endpoint, body in _TEXT_REQUESTS:
             try:
-                (await exchange(backend, outgoing(call, model, Question(endpoint, body, []), None))).close()
+                (
+                    await exchange(backend, outgoing(call, model.name, Question(endpoint, body, []), None))
+                ).close()
                 return
             except ApiError as error:
                 if endpoint is endpoints.RERANK or error.status not in (400, 404, 501):
@@ -61,5 +65,5 @@ async def _send_clip(pipeline: Pipeline, call: Call, model: Model, backend: Back
         "max_tokens": 1,
     }
     question = Question(endpoints.CHAT, body, await pipeline.gather(call, [slot]))
-    prompt = await pipeline.builder.build(call, model, backend, endpoints.CHAT, body, question.items)
-    (await exchange(backend, outgoing(call, model, question, prompt))).close()
+    prompt = await pipeline.builder.build(call, model, backend, question)
+    (await exchange(backend, outgoing(call, model.name, question, prompt))).close()

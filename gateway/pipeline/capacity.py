@@ -13,12 +13,13 @@ from gateway.media.pool import DecoderPool
 from gateway.parts import data_uri
 from gateway.pipeline import budget
 from gateway.pipeline.endpoints import Endpoint
-from gateway.routing.backend import Backend
-from worker.versions import needs
+from gateway.routing.backend import Backend, Facts
+from worker.versions import Interleaving, needs
 
 _ASSUMED_STEP_TOKENS = 2048  # vLLM's smallest default
 _ASSUMED_IMAGE_TOKENS = 1024
 _MAX_FRAMES_AS_IMAGES = 32
+_FRAMES_THAT_VLLM_KEEPS = 32
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ async def of(model: Model, backend: Backend, endpoint: Endpoint, decoders: Decod
     if endpoint.dialect == "messages":  # vLLM's route carries images only
         max_frames = min(_MAX_FRAMES_AS_IMAGES, profile.max_frames)
         profile = replace(profile, clock=profile.clock and "labels", hearing=None, max_frames=max_frames)
+    elif endpoint.scores_pairs:  # that route takes no frame rate, and would sample a longer clip again
+        max_frames = min(_FRAMES_THAT_VLLM_KEEPS, profile.max_frames)
+        clock = "labels" if profile.clock == "rate" else profile.clock
+        profile = replace(profile, clock=clock, max_frames=max_frames)
     if profile.clock == "labels" and model.image_tokens is None:
         model.image_tokens = await _measure_image(backend, decoders)
 
@@ -42,7 +47,7 @@ async def of(model: Model, backend: Backend, endpoint: Endpoint, decoders: Decod
     step_tokens = min(facts.batch_tokens or _ASSUMED_STEP_TOKENS for facts in replicas)
     # vLLM's encoder cache holds a prefill step's tokens, or its largest image if that is more.
     largest_image = profile.image_pixels[1] // profile.cell**2 if profile.cell else 0
-    interleavings = (needs(facts.version).interleaving for facts in replicas)
+    interleavings = (_interleaving(facts, endpoint) for facts in replicas)
     room = Room(
         tokens=min(facts.context for facts in replicas),
         item_tokens=model.config.encoder_tokens or max(step_tokens, largest_image),
@@ -53,6 +58,13 @@ async def of(model: Model, backend: Backend, endpoint: Endpoint, decoders: Decod
     )
     max_sound_bytes = min(facts.max_sound_bytes or math.inf for facts in replicas)
     return Capacity(profile, room, step_tokens, max_sound_bytes, all(facts.media_dir for facts in replicas))
+
+
+def _interleaving(facts: Facts, endpoint: Endpoint) -> Interleaving:
+    """vLLM's pooling routes take no sound from a video, and only a supervisor can keep others away."""
+    interleaving = needs(facts.version).interleaving
+    unguarded = interleaving == "alone" and not facts.supervised
+    return "never" if unguarded or not endpoint.generates else interleaving
 
 
 async def _measure_image(backend: Backend, decoders: DecoderPool) -> int | None:

@@ -12,9 +12,9 @@ from gateway.call import Call
 from gateway.fleet import Fleet, Model
 from gateway.media.plan import span
 from gateway.pipeline import speech
-from gateway.pipeline.answer import Pipeline, Question
+from gateway.pipeline.answer import Pipeline
 from gateway.pipeline.fanout import each
-from gateway.pipeline.prompt import Item
+from gateway.pipeline.prompt import Item, Question
 from gateway.rewrite.upstream import without_special_tokens
 from gateway.routing.backend import Backend
 
@@ -67,6 +67,7 @@ async def _transcript(pipeline: Pipeline, call: Call, ears: Model, item: Item) -
 
     async def make(folder: Path) -> None:
         own, lines = call.beside(), []
+        own.warnings = {}
         with item.source, own.held:
             async with contextlib.aclosing(
                 speech.transcribe(pipeline, own, ears, item, speech.Task())
@@ -75,8 +76,12 @@ async def _transcript(pipeline: Pipeline, call: Call, ears: Model, item: Item) -
                     lines += [(segment.start_s, segment.end_s, segment.text) for segment in segments]
                     if lines and end_s - start_s > 120:
                         await call.progress("transcribing", int(lines[-1][1] - start_s), int(end_s - start_s))
-        (folder / _FILE).write_bytes(msgspec.json.encode(lines))
+        (folder / _FILE).write_bytes(msgspec.json.encode([lines, [loss for _, loss in own.warnings]]))
 
     how = blake3(msgspec.json.encode([ears.config.model, start_s, end_s])).hexdigest(8)
-    folder = await pipeline.library.cache.get(f"{item.source.key}-words-{how}", make, call.held)
-    return msgspec.json.decode((folder / _FILE).read_bytes(), type=list[_Line])
+    folder = await pipeline.library.cache.get(
+        f"{item.source.key}-words-{how}", make, call.held, item.source.uploads
+    )
+    lines, losses = msgspec.json.decode((folder / _FILE).read_bytes(), type=tuple[list[_Line], list[str]])
+    call.warn(item.slot.param, losses)
+    return lines

@@ -12,6 +12,10 @@ class Endpoint:
     dialect: Dialect = "chat"
     generates: bool = True
 
+    @property
+    def scores_pairs(self) -> bool:
+        return self.name == "rerank"
+
 
 CHAT = Endpoint("chat", "/v1/chat/completions")
 COMPLETIONS = Endpoint("completions", "/v1/completions")

@@ -31,6 +31,13 @@ class Item:
     whole: Wanted | None = None  # if this is a window, the recording that it is cut from
 
 
+@dataclass(frozen=True, slots=True)
+class Question:
+    endpoint: Endpoint
+    body: dict[str, Any]  # with slots where its media was
+    items: list[Item]
+
+
 @dataclass(frozen=True)
 class Part:
     item: Item
@@ -80,17 +87,13 @@ class Prompt:
         for piece in self.pieces:
             self.salts.put(piece.key, f"-{secrets.token_hex(4)}")
 
-    def write(self, locate: Callable[[Piece], str]) -> dict[str, Any]:
+    def write(self, part_for: Callable[[Piece], object]) -> dict[str, Any]:
         dialect = self.endpoint.dialect
         by_slot = {part.item.slot: part for part in self.parts}
 
         def parts_for(slot: slots.Slot) -> list[Any]:
             return [
-                upstream.text_part(each, dialect)
-                if isinstance(each, str)
-                else upstream.media_part(
-                    each, locate(each), each.key + (self.salts.get(each.key) or ""), dialect
-                )
+                upstream.text_part(each, dialect) if isinstance(each, str) else part_for(each)
                 for each in by_slot[slot].sequence()
             ]
 
@@ -106,9 +109,20 @@ class Prompt:
 
     async def for_backend(self, backend: Backend) -> dict[str, Any]:
         """A worker that shares our disk gets paths, and any other gets the bytes."""
-        if backend.facts and backend.facts.media_dir:
-            return self.write(lambda piece: piece.path.as_uri())
-        uris = await asyncio.to_thread(
-            lambda: {piece: data_uri(piece.mime, piece.path.read_bytes()) for piece in self.pieces}
-        )
-        return self.write(uris.__getitem__)
+        dialect = self.endpoint.dialect
+        uuids = {piece: piece.key + (self.salts.get(piece.key) or "") for piece in self.pieces}
+        if backend.facts and backend.facts.media_dir and dialect != "messages":
+            urls = {piece: piece.path.as_uri() for piece in uuids}
+        else:
+            urls = await asyncio.to_thread(
+                lambda: {piece: self._inline(piece, uuids[piece]) for piece in uuids}
+            )
+        return self.write(lambda piece: upstream.media_part(piece, urls[piece], uuids[piece], dialect))
+
+    def _inline(self, piece: Piece, uuid: str) -> str:
+        data = piece.path.read_bytes()
+        if self.endpoint.dialect == "messages":
+            # These routes take no uuid, and vLLM knows an image by its file's bytes, so the uuid follows the
+            # image. The path is added because counting tokens marks an image as sent to the engine.
+            data += f"{uuid}{self.endpoint.path}".encode()
+        return data_uri(piece.mime, data)

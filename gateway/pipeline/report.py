@@ -9,11 +9,15 @@ from gateway.pipeline.prompt import Part, Prompt
 
 _MAX_HEADER_CHARS = 1000
 UNHEARD = "the sound is not heard: the model is deaf, and has no `ears`"
+UNSEEN = "the picture is left out: the model cannot see"
 
 
 def warnings(part: Part) -> list[str]:
     """What the model misses."""
-    return [UNHEARD] * part.plan.unheard + list(part.prepared.made.notes if part.prepared else ())
+    probe, recipe = part.item.wanted.probe, part.plan.recipe
+    unseen = probe.kind == "video" and not (recipe and recipe.sampling)
+    damage = part.prepared.made.notes if part.prepared else ()
+    return [*[UNHEARD] * part.plan.unheard, *[UNSEEN] * unseen, *probe.losses, *damage]
 
 
 def describe(part: Part) -> dict[str, Any]:
@@ -72,9 +76,8 @@ def _summary(part: Part) -> str:
 
 def add_headers(call: Call, prompt: Prompt) -> None:
     call.headers["x-avgate-media"] = ", ".join(map(_summary, prompt.parts))[:_MAX_HEADER_CHARS]
-    call.headers.pop("x-avgate-warning", None)
-    if lost := [f"{part.item.slot.param}: {warning}" for part in prompt.parts for warning in warnings(part)]:
-        call.headers["x-avgate-warning"] = "; ".join(lost)[:_MAX_HEADER_CHARS]
+    for part in prompt.parts:
+        call.warn(part.item.slot.param, warnings(part))
 
 
 def count(call: Call, model: str, prompt: Prompt) -> None:

@@ -2,27 +2,27 @@
 
 import asyncio
 import io
-import re
 import secrets
 import wave
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import msgspec
-import pybase64
+from blake3 import blake3
 
 from gateway.call import Call
-from gateway.errors import invalid
+from gateway.errors import ApiError, invalid
 from gateway.families import SAMPLE_RATE
 from gateway.fleet import Model
+from gateway.media.load import Source
 from gateway.media.messages import Recipe
-from gateway.media.plan import span
+from gateway.media.plan import Wanted, span
 from gateway.parts import Options
 from gateway.pipeline import endpoints, fanout
-from gateway.pipeline.answer import Pipeline, Question
-from gateway.pipeline.prompt import Item
+from gateway.pipeline.answer import Pipeline
+from gateway.pipeline.prompt import Item, Question
 from gateway.rewrite.slots import Slot
 from gateway.routing.backend import Backend
 from gateway.routing.pool import Ticket
@@ -30,7 +30,7 @@ from gateway.routing.relay import Outgoing
 
 PIECE_S = 20  # at most. Whisper takes 30, but drops sentences from a window that is full
 _MAX_TOKENS_PER_S = 20  # far above speech; it stops a model that repeats itself
-_ASR_PREAMBLE = re.compile(r"^language (\w+)<asr_text>")  # Qwen3-ASR begins its answer so
+_MAX_PROMPT_BYTES = 448  # its end is kept. Whisper has 448 tokens for the prompt and the transcript
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,14 @@ class Segment:
     details: dict[str, Any] = field(default_factory=dict, compare=False)  # Whisper's tokens and confidence
 
 
+async def whole_file(pipeline: Pipeline, source: Source) -> Item:
+    try:
+        probe = await pipeline.library.probe(source)
+    except ApiError as error:
+        raise error.at("file") from None
+    return Item(Slot("file", [], False, Options()), source, Wanted("file", probe, Options()))
+
+
 async def transcribe(
     pipeline: Pipeline, call: Call, model: Model, item: Item, task: Task
 ) -> AsyncGenerator[list[Segment], None]:
@@ -66,14 +74,21 @@ async def transcribe(
             "model",
             "unsupported_media",
         )
+    if task.translate and profile.ignores_instructions:
+        raise invalid(f"The model {model.name!r} does not translate.", "model", "unsupported_endpoint")
     with call.phase("prepare"):
         recipe = Recipe("speech", start_s=start_s, sound=(PIECE_S * SAMPLE_RATE,), sound_end_s=end_s)
         prepared = await pipeline.library.prepare(item.source, item.wanted.probe, recipe, call.held)
+    call.warn(item.slot.param, (*item.wanted.probe.losses, *prepared.made.notes))
 
     async def hear(number: int, from_s: float, to_s: float, own: Call) -> list[Segment]:
-        wav = await asyncio.to_thread(prepared.speech(number).read_bytes)
-        by = _by_route if profile.speech_only else _by_chat
-        heard = await by(pipeline, own, model, wav, to_s - from_s, task)
+        path, seconds = prepared.speech(number), to_s - from_s
+        if profile.speech_only or profile.ignores_instructions:
+            wav = await asyncio.to_thread(path.read_bytes)
+            heard = await _by_route(pipeline, own, model, wav, seconds, task, timed=profile.speech_only)
+        else:
+            source = own.held.enter_context(item.source.excerpt(f"{prepared.folder.name}-{number}", path))
+            heard = await _by_chat(pipeline, own, model, source, seconds, task)
         return [
             replace(
                 each,
@@ -91,7 +106,7 @@ async def transcribe(
 
 
 async def _by_route(
-    pipeline: Pipeline, call: Call, model: Model, wav: bytes, seconds: float, task: Task
+    pipeline: Pipeline, call: Call, model: Model, wav: bytes, seconds: float, task: Task, *, timed: bool
 ) -> list[Segment]:
     async def send(response_format: str) -> dict[str, Any]:
         request = _form_request(call, model, wav, task, {"response_format": response_format}, seconds)
@@ -101,17 +116,28 @@ async def _by_route(
         reply.close()
         return msgspec.json.decode(reply.first, type=dict[str, Any])
 
-    timed = await send("verbose_json")
+    found: dict[str, Any] = {}
+    try:
+        found = await send("verbose_json") if timed else {}
+    except ApiError as error:
+        if error.code != "worker_error":  # vLLM fails to find times in an empty answer
+            raise
+    language = found.get("language", task.language)
     segments = [
-        Segment(each["start"], each["end"], each["text"].strip(), timed.get("language"), each)
-        for each in timed.get("segments") or ()
+        Segment(each["start"], each["end"], each["text"].strip(), language, each)
+        for each in found.get("segments") or ()
     ]
     # vLLM leaves out the words after the last closed timestamp, which may be all of them.
     if not segments or segments[-1].end_s < seconds - 1.5:
         text = str((await send("json"))["text"]).strip()
-        if len(text.split()) > sum(len(each.text.split()) for each in segments):
-            return [Segment(0, seconds, text, timed.get("language"))]
+        if _letters(text) > sum(_letters(each.text) for each in segments):
+            return [Segment(0, seconds, text, language)]
     return segments
+
+
+def _letters(text: str) -> int:
+    """Not words, because Chinese, Japanese and Thai have no spaces."""
+    return sum(map(str.isalnum, text))
 
 
 def _form_request(
@@ -120,10 +146,13 @@ def _form_request(
     boundary = secrets.token_hex(16)
     fields = {
         "language": task.language,
-        "prompt": task.prompt,
+        "prompt": task.prompt and task.prompt.encode()[-_MAX_PROMPT_BYTES:].decode(errors="ignore"),
         "temperature": task.temperature,
         "max_completion_tokens": 16 + int(seconds * _MAX_TOKENS_PER_S) if seconds < 10 else None,
     } | extra
+    # This route has no salt, so keys are kept apart in vLLM's caches by an inaudible last millisecond.
+    mark = bytes(each for byte in blake3(call.caller.owner.encode()).digest(16) for each in (byte & 3, 0))
+    wav = wav[: -len(mark)] + mark
 
     async def encode(backend: Backend) -> bytes:
         assert backend.facts
@@ -135,8 +164,7 @@ def _form_request(
 
     path = "/v1/audio/translations" if task.translate else "/v1/audio/transcriptions"
     headers = call.forwarded | {"Content-Type": f"multipart/form-data; boundary={boundary}"}
-    identity: Callable[[], bytes] = lambda: call.caller.owner.encode() + wav  # noqa: E731
-    return Outgoing(path, model.name, encode, headers, identity)
+    return Outgoing(path, model.name, encode, headers, lambda: wav)
 
 
 def silence_request(call: Call, model: Model) -> Outgoing:
@@ -151,7 +179,7 @@ def silence_request(call: Call, model: Model) -> Outgoing:
 
 
 async def _by_chat(
-    pipeline: Pipeline, call: Call, model: Model, wav: bytes, seconds: float, task: Task
+    pipeline: Pipeline, call: Call, model: Model, source: Source, seconds: float, task: Task
 ) -> list[Segment]:
     instruction = (
         "Translate the speech in this audio into English. Reply with the translation only."
@@ -161,22 +189,13 @@ async def _by_chat(
     instruction += " If nobody speaks, reply with nothing."
     instruction += f" The language is {task.language}." if task.language else ""
     instruction += f" For names and spelling, some context: {task.prompt}" if task.prompt else ""
-    slot = Slot("file", [pybase64.b64encode_as_string(wav)], False, Options())
+    item = await whole_file(pipeline, source)
     body = {
-        "messages": [{"role": "user", "content": [slot, {"type": "text", "text": instruction}]}],
+        "messages": [{"role": "user", "content": [item.slot, {"type": "text", "text": instruction}]}],
         "temperature": task.temperature,
         "max_tokens": 16 + int(seconds * _MAX_TOKENS_PER_S),
+        "chat_template_kwargs": {"enable_thinking": False},
     }
-    reply = await pipeline.ask(
-        call, model, Question(endpoints.CHAT, body, await pipeline.gather(call, [slot]))
-    )
+    reply = await pipeline.ask(call, model, Question(endpoints.CHAT, body, [item]))
     text = str(msgspec.json.decode(reply.first)["choices"][0]["message"].get("content") or "").strip()
-    preamble = _ASR_PREAMBLE.match(text)
-    return [
-        Segment(
-            0,
-            seconds,
-            text[preamble.end() :] if preamble else text,
-            preamble[1].lower() if preamble else task.language,
-        )
-    ]
+    return [Segment(0, seconds, text, task.language)]

@@ -14,9 +14,9 @@ from gateway.errors import invalid
 from gateway.fleet import Model, Route
 from gateway.media.plan import DoesNotFit, span
 from gateway.pipeline import budget, fanout
-from gateway.pipeline.answer import Pipeline, Question
+from gateway.pipeline.answer import Pipeline
 from gateway.pipeline.ears import clock
-from gateway.pipeline.prompt import Item
+from gateway.pipeline.prompt import Item, Question
 from gateway.rewrite import slots, upstream
 from gateway.routing.relay import Reply
 

@@ -11,6 +11,7 @@ from gateway.parts import LongString
 
 MAX_DEPTH = 128
 MAX_TEXT_BYTES = 32 << 20  # all that is not media; a context of a million tokens is about 4 MB
+MAX_VALUES = 2_000_000  # parsed, each may take 24 times its bytes
 
 _STRIDE = 16 << 10
 # Outside a string a quote is followed by punctuation, so this can only match a string's beginning.
@@ -103,6 +104,8 @@ def _too_deep(root: Any) -> bool:
 def parse(body: bytes | bytearray) -> tuple[dict[str, Any], LongStrings]:
     strings = LongStrings()
     text = (_lift(body, strings) if len(body) > 2 * _STRIDE else body).removeprefix(_BOM)
+    if len(text) > MAX_VALUES and sum(map(text.count, b",[{")) > MAX_VALUES:
+        raise too_large(f"A request is limited to {MAX_VALUES:,} commas and opening brackets.")
     parsed = _parse(text)
     if not isinstance(parsed, dict):
         raise invalid("The body must be a JSON object.", code="invalid_json")

@@ -3,14 +3,18 @@
 vLLM goes by a part's keys, not its type, so no part with a media key may reach it as it came.
 """
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from gateway.errors import invalid, too_large
-from gateway.parts import MAX_LISTED_FRAMES, Options, Reference
+from gateway.parts import Options, Reference
 from gateway.rewrite import options
 from gateway.rewrite.body import LongStrings
+from gateway.rewrite.upstream import Dialect, text_part
 
 ROOTS = ("system", "messages", "input", "previous_input_messages", "query", "queries", "documents")
 _NESTS = ("content", "output")  # of messages and of tool results
@@ -43,9 +47,7 @@ def extract(body: dict[str, Any], strings: LongStrings, max_parts: int) -> tuple
         if isinstance(node := body.get(root), dict):
             finder.search(node, root)
         elif isinstance(node, list):
-            for number, item in enumerate(node):
-                if isinstance(item, dict) and (not isinstance(item.get("content"), str) or "output" in item):
-                    finder.search(item, f"{root}[{number}]")
+            (finder.search_parts if root == "system" else finder.search_turns)(node, root)
     if finder.slots and body.get("truncate_prompt_tokens") is not None:
         raise invalid(
             "A prompt with media cannot be truncated; avgate fits the media instead.",
@@ -59,15 +61,29 @@ class _Finder:
         self.slots: list[Slot] = []
         self._strings, self._defaults, self._max_parts = strings, defaults, max_parts
 
+    def search_turns(self, turns: list[Any], where: str) -> None:
+        for number, turn in enumerate(turns):
+            if isinstance(turn, dict) and (not isinstance(turn.get("content"), str) or "output" in turn):
+                self.search(turn, f"{where}[{number}]")
+            elif isinstance(turn, list):  # a batch of conversations to embed, or of token ids
+                before = len(self.slots)
+                self.search_turns(turn, f"{where}[{number}]")
+                if self.slots[before:]:
+                    raise invalid(
+                        "A batch cannot hold media. Send a request for each.", self.slots[before].param
+                    )
+
     def search(self, holder: dict[str, Any], where: str) -> None:
         for nest in _NESTS:
-            parts = holder.get(nest)
-            if isinstance(parts, dict):
-                parts = holder[nest] = [parts]
-            if isinstance(parts, list):
-                for number, part in enumerate(parts):
-                    if isinstance(part, dict):
-                        parts[number] = self._part(part, f"{where}.{nest}[{number}]")
+            if isinstance(holder.get(nest), dict):
+                holder[nest] = [holder[nest]]
+            if isinstance(holder.get(nest), list):
+                self.search_parts(holder[nest], f"{where}.{nest}")
+
+    def search_parts(self, parts: list[Any], where: str) -> None:
+        for number, part in enumerate(parts):
+            if isinstance(part, dict):
+                parts[number] = self._part(part, f"{where}[{number}]")
 
     def _part(self, part: dict[str, Any], param: str) -> dict[str, Any] | Slot:
         kind = part.get("type")
@@ -96,9 +112,8 @@ class _Finder:
             holder["video_metadata"] for holder in holders if isinstance(holder.get("video_metadata"), dict)
         ]
         items = value if isinstance(value, list) else [value]
-        if len(items) > MAX_LISTED_FRAMES or len(self.slots) >= self._max_parts:
-            limits = f"{self._max_parts} media parts, and a list {MAX_LISTED_FRAMES} frames"
-            raise too_large(f"A request may hold {limits}.").at(param)
+        if len(self.slots) >= self._max_parts:
+            raise too_large(f"A request may hold {self._max_parts} media parts.").at(param)
         references = [self._reference(item, param) for item in items or [None]]
         self.slots.append(
             Slot(param, references, isinstance(value, list), options.read(holders, self._defaults, param))
@@ -124,26 +139,43 @@ def fill(
         if isinstance(node, list):
             return [new for old in node for new in (parts_for(old) if isinstance(old, Slot) else [copy(old)])]
         if isinstance(node, dict):
-            return {key: copy(value) for key, value in node.items()}
+            return {
+                text(key): copy(_unescaped(value) if key == "arguments" else value)
+                for key, value in node.items()
+            }
         return text(node) if isinstance(node, str) else node
 
     return body | {root: copy(body[root]) for root in (*ROOTS, "instructions", "tools") if root in body}
 
 
-def move_to_user_turns(messages: list[Any]) -> None:
-    """Qwen's templates drop or refuse media in system and assistant messages; the next user's gets it."""
+def _unescaped(arguments: object) -> object:
+    """A tool call's JSON as vLLM will read it, with no character hidden in an escape."""
+    if isinstance(arguments, str) and "\\u" in arguments:
+        with contextlib.suppress(ValueError, RecursionError):
+            return msgspec.json.encode(msgspec.json.decode(arguments)).decode()
+    return arguments
+
+
+def move_to_user_turns(body: dict[str, Any], dialect: Dialect) -> None:
+    """Templates drop or refuse media in system and assistant messages; the next user's gets it."""
     carried: list[Slot] = []
-    last_user = max(
-        (i for i, m in enumerate(messages) if isinstance(m, dict) and m.get("role") == "user"), default=-1
-    )
-    for message in messages[: last_user + 1]:
-        if not isinstance(message, dict):
-            continue
-        content = message.get("content")
-        if message.get("role") in ("system", "developer", "assistant") and isinstance(content, list):
-            carried += [part for part in content if isinstance(part, Slot)]
-            message["content"] = [part for part in content if not isinstance(part, Slot)] or ""
-        elif message.get("role") == "user" and carried:
-            kind = "input_text" if message.get("type") == "message" else "text"
-            rest = content if isinstance(content, list) else [{"type": kind, "text": content or ""}]
-            message["content"], carried = [*carried, *rest], []
+
+    def take_from(holder: dict[str, Any], key: str) -> None:
+        if isinstance(parts := holder.get(key), list):
+            carried.extend(part for part in parts if isinstance(part, Slot))
+            holder[key] = [part for part in parts if not isinstance(part, Slot)] or ""
+
+    take_from(body, "system")
+    turns = body.get("messages") or body.get("input")
+    for turn in turns if isinstance(turns, list) else ():
+        role = turn.get("role") if isinstance(turn, dict) else None
+        if role in ("system", "developer", "assistant"):
+            take_from(turn, "content")
+        elif role == "user" and carried:
+            content = turn.get("content") or ""
+            turn["content"] = carried + (
+                content if isinstance(content, list) else [text_part(content, dialect)]
+            )
+            carried.clear()
+    if carried:
+        raise invalid("The model sees media only in a user's message, and none follows.", carried[0].param)

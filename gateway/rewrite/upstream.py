@@ -9,7 +9,10 @@ from gateway.parts import Piece
 Dialect = Literal["chat", "responses", "messages"]
 
 # Text that a tokenizer would read as a media placeholder moves the media, or kills the engine.
-_PLACEHOLDERS = re.compile(r"<(?=\|(?:(?:image|video|audio|vision)_\w+|IMAGE|VIDEO|AUDIO)\|>|image>|video>)")
+# Templates join parts, so the beginning of one at the end of a text counts too.
+_PLACEHOLDERS = re.compile(
+    r"<(?=\|(?:(?:image|video|audio|vision)_\w+|IMAGE|VIDEO|AUDIO)\|>|image>|video>|\|?\w*+\|?\s*+\Z)"
+)
 _SPECIAL_TOKENS = re.compile(r"<(?=[|/\w])")
 
 

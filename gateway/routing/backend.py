@@ -15,6 +15,7 @@ MODEL_HEADER = (
     "X-Avgate-Model"  # tells an `avgate worker` node the model, in hex, so that it need not read the body
 )
 REFUSED, SILENT = 0, -1
+NO_ANSWER = (aiohttp.ClientError, TimeoutError, RuntimeError)  # the last is a closed session's
 _UNREACHABLE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
 _CHECK_TIMEOUT = aiohttp.ClientTimeout(5)
 _RECHECK_S = 0.5
@@ -33,6 +34,10 @@ class Facts(Struct, frozen=True):
     speaks: bool = False
     profile: Profile | None = None  # as an `avgate worker` node reports it
 
+    @property
+    def supervised(self) -> bool:
+        return self.batch_tokens is not None
+
 
 class Backend:
     def __init__(
@@ -46,6 +51,7 @@ class Backend:
         self.long_prefills = 0
         self.reserved = False  # a request has it to itself
         self.has_suspect = False
+        self.interruptions = 0  # times that avgate itself ended its requests
         self.responses: set[aiohttp.ClientResponse] = set()  # being read
         self.on_change: Callable[[], None] = lambda: None
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -83,7 +89,7 @@ class Backend:
         try:
             async with self.http.get(self.url + path, timeout=_CHECK_TIMEOUT, allow_redirects=False) as reply:
                 return reply.status, await reply.read()
-        except (aiohttp.ClientError, TimeoutError, RuntimeError) as error:
+        except NO_ANSWER as error:
             silent = isinstance(error, TimeoutError) or getattr(error, "errno", None) in _UNREACHABLE
             return SILENT if silent else REFUSED, b""
 
@@ -99,7 +105,7 @@ class Backend:
 
     def set_aside(self) -> None:
         """Until it answers its health check again."""
-        if self._recheck is None:
+        if self._recheck is None and not self.http.closed:
             self._recheck = asyncio.create_task(self._probe_back())
             self.on_change()
 
@@ -111,7 +117,8 @@ class Backend:
         self.on_change()
 
     async def cut_connections(self) -> None:
-        """Fails the requests in flight, which a machine that vanished would leave hanging."""
+        """Fails the requests in flight."""
+        self.interruptions += 1
         for response in list(self.responses):
             response.close()  # closing the session alone would not wake its reader
         old, self.http = self.http, self._session()

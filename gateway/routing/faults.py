@@ -13,9 +13,12 @@ _MAX_MESSAGE = 600
 _ECHOES = re.compile(
     r" on data=\{.*|,? '?input(_value)?'?[=:].*|\n\s*File \".*|data:[\w/+.-]*;base64,\S+", re.S
 )
-_PATHS = re.compile(r"(file://)?/\S*/prepared/\S*")
+_PATHS = re.compile(r"(?<!\S)\S*/prepared/\S*")
 # Its two processes disagree on what is cached, or a video was evicted without its sound.
 _STALE_CACHE = re.compile(r"Expected a cached item|doesn't have audio track|StopIteration|[Cc]ache miss")
+
+# All that a client is told when the engine's process fails a request, as it does for a stale cache.
+_ENGINE_FAILED = "Internal server error"
 
 
 class WorkerLost(ApiError):
@@ -23,6 +26,11 @@ class WorkerLost(ApiError):
         self, message: str = "The worker stopped before it finished. Send the request again."
     ) -> None:
         super().__init__(503, message, code="worker_lost", retry_after_s=1)
+
+
+def may_be_stale(error: ApiError) -> bool:
+    """A stream on /v1/responses just breaks off when the engine fails its request."""
+    return error.code in ("stale_cache", "worker_lost") or error.message == _ENGINE_FAILED
 
 
 def translate(status: int, body: bytes, model: str) -> ApiError:
@@ -37,6 +45,10 @@ def translate(status: int, body: bytes, model: str) -> ApiError:
     said = str(
         error.get("message") or error.get("error") or error.get("detail") or f"The worker answered {status}."
     )
+    if "for ChatCompletionStreamResponse" in said:  # /v1/messages fails to read its own stream's error
+        status, said = 500, _ENGINE_FAILED
+    # Without the client's own words, which must not be taken for vLLM's.
+    said = _PATHS.sub("(media)", _ECHOES.sub("", said[:20_000]))[:_MAX_MESSAGE]
     if "--trust-request-mm-kwargs" in said:
         return ApiError(
             502,
@@ -62,10 +74,7 @@ def translate(status: int, body: bytes, model: str) -> ApiError:
     if _STALE_CACHE.search(said):
         code = "stale_cache"
     elif "maximum context length" in said or "maximum model length" in said:
-        code = "context_length_exceeded"
+        status, code = 400, "context_length_exceeded"  # 0.22's /v1/messages says 500
     param = error.get("param") if isinstance(error.get("param"), str) else None
-    message = _PATHS.sub("(media)", _ECHOES.sub("", said[:20_000]))[:_MAX_MESSAGE]
     code = code or ("invalid_request" if status < 500 else "worker_error")
-    return ApiError(
-        status, message, code=code, param=param, retry_after_s=2 if status in (429, 503) else None
-    )
+    return ApiError(status, said, code=code, param=param, retry_after_s=2 if status in (429, 503) else None)

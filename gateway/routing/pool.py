@@ -17,7 +17,7 @@ _MAX_LONG_PREFILLS = 8
 class Ticket:
     owner: str
     affinity: bytes | None = None
-    long: bool = False  # a large prefill; these never take all of a backend's slots
+    long: bool = False  # a large prefill; slots are kept free for others while one runs
     alone: bool = False  # nothing else may run until its prefill is over
     suspect: bool = False  # it was running when a worker died; two such never share a backend
     patient: bool = True  # it waits for a worker that is down, having no fallback
@@ -34,17 +34,22 @@ class _Waiter:
 class Lease:
     """A place on a backend. Each of its holds is given back exactly once."""
 
-    __slots__ = ("_pool", "_prefilling", "_released", "_ticket", "backend")
+    __slots__ = ("_interruptions", "_pool", "_prefilling", "_released", "_ticket", "backend")
 
     def __init__(self, pool: "Pool", backend: Backend, ticket: Ticket) -> None:
         self.backend, self._pool, self._ticket = backend, pool, ticket
         self._prefilling = ticket.long or ticket.alone
         self._released = False
+        self._interruptions = backend.interruptions
         backend.in_flight += 1
         backend.long_prefills += ticket.long
         backend.reserved |= ticket.alone
         backend.has_suspect |= ticket.suspect
         pool.running[ticket.owner] += 1
+
+    @property
+    def interrupted(self) -> bool:
+        return self.backend.interruptions != self._interruptions
 
     def prefilled(self) -> None:
         if self._prefilling:

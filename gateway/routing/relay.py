@@ -19,6 +19,8 @@ _ATTEMPTS = 4
 _FATAL_STRIKES = 2
 _STRIKE_MEMORY_S = 3600
 _ERROR_EVENTS = (b'data: {"error"', b"event: error\n")
+_ABORTED = b'"finish_reason":"abort"'  # with status 200, from a server that stops or goes to sleep
+_ANNOUNCEMENTS = (b"event: response.created\n", b"event: response.in_progress\n", b"event: message_start\n")
 
 
 @dataclass
@@ -42,12 +44,25 @@ class Reply:
         self.backend = backend
         self.content_type = response.headers.get("Content-Type", "application/json")
         self.streamed = self.content_type.startswith("text/event-stream")
+        self.layout = response.headers.get("metadata")  # of embeddings that are sent as bytes
         self.first = b""  # the whole body, or a stream's first events
         self.lease: Lease | None = None
         self.on_end: Callable[[ApiError | None], Awaitable[object]] | None = None  # of a stream
         self._response, self._model = response, model
         self._rest = b""
         self._failure: ApiError | None = None
+
+    async def begin(self) -> None:
+        """Waits for the first output: vLLM sends 200 and announcements before it has done anything."""
+        if not self.streamed:
+            self.first = await self._response.read()
+            if _ABORTED in self.first:
+                raise WorkerLost
+            return
+        while events := await self.more():
+            self.first += events
+            if not all(event.startswith(_ANNOUNCEMENTS) for event in events.split(b"\n\n")[:-1]):
+                return
 
     async def more(self) -> bytes:
         """The stream's next whole events; empty at its end. An error in it is raised."""
@@ -65,7 +80,7 @@ class Reply:
             if self._rest or not chunk.endswith(b"\n\n"):
                 whole, boundary, self._rest = (self._rest + chunk).rpartition(b"\n\n")
                 chunk = whole + boundary
-            if b"error" in chunk:
+            if b"error" in chunk or _ABORTED in chunk:
                 chunk = self._before_error(chunk)
             if chunk:
                 return chunk
@@ -78,6 +93,9 @@ class Reply:
         for number, event in enumerate(events):
             if event.startswith(_ERROR_EVENTS):
                 self._failure = translate(200, event.partition(b"data:")[2], self._model)
+            elif _ABORTED in event:
+                self._failure = WorkerLost()
+            if self._failure:
                 return b"".join(earlier + b"\n\n" for earlier in events[:number])
         return chunk
 
@@ -94,7 +112,7 @@ class _Undelivered(WorkerLost):
 
 
 async def exchange(backend: Backend, request: Outgoing) -> Reply:
-    """One try. It waits for a stream's first event, because vLLM sends 200 before it has done anything."""
+    """One try."""
     body = await request.encode(backend)
     try:
         response = await backend.http.post(
@@ -109,7 +127,7 @@ async def exchange(backend: Backend, request: Outgoing) -> Reply:
     try:
         if response.status != 200:
             raise translate(response.status, await response.read(), request.model)
-        reply.first = await (reply.more() if reply.streamed else response.read())
+        await reply.begin()
         return reply
     except BaseException as error:
         reply.close()
@@ -132,16 +150,14 @@ class Relay:
         count, at = (self._strikes.get(request.fingerprint) if self._strikes else None) or (0, 0)
         return count if count and time.monotonic() - at < _STRIKE_MEMORY_S else 0
 
-    async def _judge(
-        self, backend: Backend, request: Outgoing, suspect: bool, error: ApiError | None
-    ) -> bool:
+    async def _judge(self, lease: Lease, request: Outgoing, suspect: bool, error: ApiError | None) -> bool:
         """Call when a try has ended. Returns whether its worker died."""
         if error is None and suspect:
             self._strikes.discard(request.fingerprint)
         # A 500 may be the request's own fault, so the health check decides.
-        if error is None or error.status < 500 or await backend.is_healthy():
+        if error is None or error.status < 500 or lease.interrupted or await lease.backend.is_healthy():
             return False
-        backend.set_aside()
+        lease.backend.set_aside()
         if not isinstance(error, _Undelivered) and error.code != "model_unavailable":
             strikes = max(self._count(request), _FATAL_STRIKES if suspect else 1)
             self._strikes.put(request.fingerprint, (strikes, time.monotonic()))
@@ -154,7 +170,7 @@ class Relay:
             began = time.perf_counter()
             lease = await pool.acquire(ticket)
             request.queued_s += time.perf_counter() - began
-            judge = partial(self._judge, lease.backend, request, ticket.suspect)
+            judge = partial(self._judge, lease, request, ticket.suspect)
             reply = None
             try:
                 self._refuse_if_convicted(request)  # its twin may have been, while this one waited
@@ -172,7 +188,7 @@ class Relay:
         reply.lease, reply.on_end = lease, judge
         if not reply.streamed:
             await judge(None)
-        # Other APIs announce a stream before its prefill.
+        # Only here is a stream's first output known to follow the whole prefill.
         if request.path.endswith("/completions"):
             lease.prefilled()
         return reply

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,8 @@ import msgspec
 from aiohttp.abc import AbstractResolver, ResolveResult
 
 from gateway.config.schema import Model
-from gateway.routing.backend import MODEL_HEADER, SILENT, Backend, Facts
+from gateway.dns import addresses
+from gateway.routing.backend import MODEL_HEADER, NO_ANSWER, SILENT, Backend, Facts
 from gateway.routing.pool import Pool
 from worker.versions import needs
 
@@ -27,9 +29,10 @@ UNTRUSTED_KWARGS = (
 )
 
 
-async def addresses(host: str, port: int) -> set[str]:
-    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    return {str(address[0]) for *_, address in found}
+def _is_called(name: str, entry: dict[str, Any]) -> bool:
+    """A server may know a checkpoint by the folder that it was saved to, or its place in the hub's cache."""
+    wanted = name.rstrip("/").rpartition("/")[2].lower()
+    return any(wanted in re.split("/|--", str(entry.get(key)).lower()) for key in ("id", "root"))
 
 
 class _Pinned(AbstractResolver):
@@ -58,6 +61,7 @@ class RemoteBackend(Backend):
         self._misses = 0
         self._refuses_kwargs = False
         self._is_node = self._parked = False
+        self._starting: asyncio.Task[None] | None = None
         self.waiting: Callable[[], int] = lambda: 0
 
     def is_up(self) -> bool:
@@ -73,7 +77,7 @@ class RemoteBackend(Backend):
         # A refused connection is no miss: the machine is there, and a server that drains has closed its port.
         self._misses = self._misses + 1 if status == SILENT else 0
         if self._misses >= _MISSES_UNTIL_GONE and self.in_flight:
-            await self.cut_connections()
+            await self.cut_connections()  # a machine that vanished would leave them hanging
         problem = (
             None if status == 200 else f"/health answers {status}" if status > 0 else "it does not answer"
         )
@@ -98,12 +102,12 @@ class RemoteBackend(Backend):
             return "it refuses our key; set `api_key`"
         try:
             listed: list[dict[str, Any]] = msgspec.json.decode(body)["data"]
-            named = [
-                each for name in self._names for each in listed if name in (each["id"], each.get("root"))
-            ]
-            if not named and len(listed) != 1:
-                return f"it serves {', '.join(each['id'] for each in listed)}, and not {self._names[1]}"
-            entry = (named or listed)[0]
+            exact = [each for name in self._names for each in listed if name == each["id"]]
+            named = exact or [each for each in listed if _is_called(self._names[1], each)]
+            if not named:
+                served = ", ".join(each["id"] for each in listed)
+                return f"it serves {served}, and not {self._names[1]}; correct `urls` or `model`"
+            entry = named[0]
             self._is_node = "avgate_node" in entry
             if not self._is_node:
                 self.facts = await self._vllm_facts(entry)
@@ -112,22 +116,23 @@ class RemoteBackend(Backend):
             else:
                 self.http.headers[MODEL_HEADER] = entry["id"].encode().hex()
                 if not entry["avgate_node"]:
-                    return await self._start_if_wanted()
+                    return self._start_if_wanted()
                 self.facts = msgspec.convert(entry["avgate_node"], Facts)
         except (ValueError, LookupError, TypeError):
             return f"/v1/models answers {status}, and not with vLLM's list of models"
         return None
 
-    async def _start_if_wanted(self) -> str:
+    def _start_if_wanted(self) -> str:
         """A node knows a model's context once it has run, and runs an on-demand model only when asked."""
         self._parked = True
-        if self.waiting():
-            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
-                async with self.http.post(
-                    f"{self.url}/tokenize", json={"prompt": "."}, timeout=aiohttp.ClientTimeout(600)
-                ):
-                    pass
+        if self.waiting() and (self._starting is None or self._starting.done()):
+            self._starting = asyncio.create_task(self._ask_to_start())
         return "it starts on demand"
+
+    async def _ask_to_start(self) -> None:
+        with contextlib.suppress(*NO_ANSWER):
+            patience = aiohttp.ClientTimeout(600)
+            (await self.http.post(f"{self.url}/tokenize", json={"prompt": "."}, timeout=patience)).release()
 
     def is_parked(self) -> bool:
         return self._parked
@@ -140,7 +145,7 @@ class RemoteBackend(Backend):
             "messages": [{"role": "user", "content": "."}],
             "mm_processor_kwargs": {"fps": 2},
         }
-        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+        with contextlib.suppress(*NO_ANSWER):
             async with self.http.post(
                 f"{self.url}/tokenize", json=trial, timeout=aiohttp.ClientTimeout(5)
             ) as reply:

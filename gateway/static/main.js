@@ -21,7 +21,7 @@ function requestFor(text, attachments) {
   const parts = attachments.map((attachment) => attachment.part);
   const content = parts.length ? [...parts, ...(text ? [{ type: "text", text }] : [])] : text;
   const seconds = byId("window-seconds").valueAsNumber;
-  const windows = byId("windows").checked && (seconds ? { seconds } : true);
+  const windows = byId("windows").checked ? (seconds ? { seconds } : true) : undefined;
   return {
     model: byId("model").value,
     messages: [...chat.messages, { role: "user", content }],

@@ -103,7 +103,12 @@ def test_counts_on_0_36s_render_server(lab, family):
     ]
     command += ["--served-model-name", "standin", "--max-model-len", "16384", *versions.needs("0.36.0").args]
     gateway = lab.gateway(
-        {"qwen": {"model": checkpoint, "urls": lab.server(env={"STANDIN_VERSION": "0.36.0"}).url}}
+        {
+            "qwen": {
+                "model": checkpoint,
+                "urls": lab.server("--served-model-name", "qwen", env={"STANDIN_VERSION": "0.36.0"}).url,
+            }
+        }
     )
     with (
         subprocess.Popen(command, env=NO_GPU) as server,

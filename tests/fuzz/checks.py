@@ -12,7 +12,7 @@ from gateway.config.load import ConfigError, load
 from gateway.errors import ApiError
 from gateway.media import inline
 from gateway.parts import LongString
-from gateway.rewrite import body, slots
+from gateway.rewrite import body, fields, slots
 from gateway.routing.relay import Reply
 
 _loop = asyncio.new_event_loop()
@@ -21,12 +21,12 @@ _loop = asyncio.new_event_loop()
 def request_body(data):
     try:
         parsed, _ = slots.extract(*body.parse(data), 16)
+        fields.guard(parsed, "chat")
+        slots.move_to_user_turns(parsed, "chat")
     except ApiError as error:
         assert 400 <= error.status < 500
         return None
     messages = parsed.get("messages")
-    if isinstance(messages, list):
-        slots.move_to_user_turns(messages)
     written = slots.fill(parsed, lambda slot: [])
     msgspec.json.encode(written)
     for message in written["messages"] if isinstance(messages, list) else ():

@@ -18,7 +18,7 @@ KEYS = [
 
 @pytest.fixture(scope="module")
 def gateway(shared_lab):
-    (shared_lab.folder / "keys").write_bytes(b"\xef\xbb\xbf# team\r\nSECRET-filed \r\n\r\n")
+    (shared_lab.folder / "keys").write_bytes(b"\xef\xbb\xbf# team\r\nSECRET-filed  # ana\r\n\r\n")
     settings = {
         "keys": KEYS,
         "keys_file": str(shared_lab.folder / "keys"),
@@ -131,3 +131,9 @@ def test_without_keys_a_foreign_page_is_kept_out(lab):
     assert [gateway.post("Hi", headers=headers).status_code for headers in refused + allowed] == [403] * 3 + [
         200
     ] * 4
+
+
+def test_revoking_the_last_key_does_not_open_the_gateway(lab):
+    gateway = lab.gateway({"qwen": lab.model("text")}, keys=["only"])
+    gateway.reload(keys=[])
+    assert ("No key is left" in gateway.log, httpx.get(f"{gateway.url}/v1/models").status_code) == (True, 401)

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from tests.support.media import clip, part
-from tests.support.running import user, wait_for
+from tests.support.running import avgate, user, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +109,22 @@ def test_an_error_in_mid_stream_keeps_each_apis_envelope(gateway):
     assert gateway.post("Hi", path="/v1/messages", model="other").json()["error"]["type"] == "not_found_error"
 
 
+def test_an_answer_that_vllm_aborted_does_not_pass_for_a_whole_one(gateway):
+    assert gateway.post("!abort").json()["error"]["code"] == "worker_lost"
+    with pytest.raises(openai.APIError, match="worker stopped"):
+        list(gateway.client().chat.completions.create(model="qwen", messages=[user("!abort")], stream=True))
+
+
+def test_a_wrong_method_is_named(gateway):
+    for path in ("/v1/models", "/v1/chat/completions"):
+        assert gateway.http.put(path).json()["error"]["code"] == "method_not_allowed"
+
+
+def test_a_long_question_is_not_taken_for_a_file(gateway):
+    done = avgate("ask", "--url", gateway.url, "무엇이 보이나요? " * 15)
+    assert (done.returncode, done.stdout.endswith("word\n")) == (0, True), done.stderr
+
+
 def test_a_500_is_passed_on_without_its_echo_and_ejects_nobody(gateway, shared_lab):
     before = len(shared_lab.requests())
     reply = gateway.post("!500")
@@ -127,9 +143,7 @@ def test_a_confused_cache_gets_new_uuids_which_later_requests_keep(gateway, shar
 def test_speech_is_refused_by_a_text_server_and_passed_through_from_one_that_speaks(gateway, lab):
     speech = {"modalities": ["text", "audio"], "audio": {"voice": "Ethan", "format": "wav"}}
     assert gateway.post("Hi", **speech).json()["error"]["param"] == "modalities"
-    speaking = lab.gateway(
-        {"omni": {"model": lab.checkpoint("qwen3-omni"), "urls": lab.server("--speaks").url}}
-    )
+    speaking = lab.gateway({"omni": {"model": "remote", "urls": lab.server("--speaks").url}})
     assert '"audio":{"data":"UklGRg=="}' in speaking.post("Hi", stream=True, **speech).text
 
 

@@ -168,3 +168,27 @@ def test_doctor_gives_each_failure_a_remedy(lab):
         assert {each["check"] for each in findings if each["status"] == "fail"} == failed
         assert all(each["remedy"] for each in findings if each["status"] != "ok")
         assert done.returncode == (not json.loads(done.stdout)["ok"])
+
+
+def specs_of(read, *models, cards=1):
+    config = read(json.dumps({"models": {f"m{i}": {"model": "org/name"} | m for i, m in enumerate(models)}}))
+    return worker_specs(config, [replace(gpu.REFERENCE, index=i, number=i) for i in range(cards)], None)
+
+
+@pytest.mark.parametrize("shares", [[1], [0.9, 0.1], [0.5, 0.5, 0.5]])
+def test_shares_that_fill_a_gpu_leave_room_for_each_workers_context(read, shares):
+    specs = specs_of(read, *({"gpu_memory": share} for share in shares))
+    awake = sum(flags.number(spec.flags, "--gpu-memory-utilization") for spec in specs[:2])
+    assert (1 - awake) * gpu.REFERENCE.total_bytes / 2**30 == pytest.approx(len(shares), abs=0.05)
+    assert [spec.sleeps for spec in specs] == [sum(shares) > 1] * len(shares)
+
+
+@pytest.mark.parametrize("args", ["-pp 2", "-dp 2"])
+def test_other_kinds_of_parallelism_get_gpus_of_their_own(read, args):
+    (spec,) = specs_of(read, {"args": args, "tensor_parallel": 2}, cards=4)
+    assert (len(spec.gpus), spec.flags["--tensor-parallel-size"]) == (4, ("2",))
+
+
+def test_a_key_whose_last_model_is_commented_out_does_not_get_them_all(read):
+    with pytest.raises(ConfigError, match="`models` is empty"):
+        read(CLEAN + "keys:\n  - key: k\n    models:\n      # - qwen\n")

@@ -20,7 +20,7 @@ def resolver(monkeypatch):
         found = answers[host]
         return found.pop(0) if isinstance(found[0], list) else found
 
-    monkeypatch.setattr(fetch, "resolve", resolve)
+    monkeypatch.setattr(fetch, "addresses", resolve)
     monkeypatch.setattr(fetch, "is_public", lambda address: str(address) == "127.0.0.2")
     return answers
 

@@ -1,6 +1,7 @@
 import errno
 import os
 import socket
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,45 @@ def test_a_file_expires(gateway):
     file = upload(gateway, b"brief", expires_after={"anchor": "created_at", "seconds": 1})
     assert file.expires_at == file.created_at + 1
     wait_for(lambda: gateway.http.get(f"/v1/files/{file.id}").status_code == 404, 3)
-    assert file.id in [record.id for _, record in Store(gateway.folder / "data/files").sweep()]
+    Store(gateway.folder / "data/files").sweep()
+    assert file.id not in [path.stem for path in stored(gateway, "files")]
+
+
+def test_a_download_does_not_tell_that_another_key_has_the_same_file(gateway):
+    first = upload(gateway, b"shared", "twice")
+    os.utime(next(path for path in stored(gateway, "files") if path.name == f"{first.id}.data"), (0, 0))
+    second = upload(gateway, b"shared")
+    headers = gateway.client().files.content(second.id).response.headers
+    assert (parsedate_to_datetime(headers["last-modified"]).timestamp(), headers["etag"]) == (
+        second.created_at,
+        f'"{second.id}"',
+    )
+
+
+def test_nothing_that_was_made_from_a_file_outlives_it_on_any_gateway(lab):
+    models = {"deaf": lab.model("qwen3-vl", ears="omni"), "omni": lab.model()}
+    gateway = lab.gateway(models)
+    before = set(stored(gateway, "cache"))
+    sound, frame = upload(gateway, media.wav(media.babble(2))), upload(gateway, media.image())
+    parts = {"type": "file", "file": {"file_id": sound.id}}, {"type": "video", "video": [frame.id] * 2}
+    assert gateway.post(*parts).status_code == 200
+    assert len(set(stored(gateway, "cache")) - before) > 6
+    gateway.close()
+    store = Store(gateway.folder / "data/files")
+    for file in (sound, frame):
+        store.delete("anonymous", store.find("anonymous", file.id)[0])
+    lab.start(models, data_dir=str(gateway.folder / "data"))
+    wait_for(lambda: set(stored(gateway, "cache")) == before)
+
+
+def test_a_key_keeps_its_files_when_it_gets_a_name_and_then_a_new_secret(lab):
+    gateway = lab.gateway({"qwen": lab.model("text")}, keys=["old"])
+    file = upload(gateway, b"mine")
+    for secret in ("old", "new"):
+        gateway.reload(keys=[{"name": "ana", "key": secret}])
+        assert gateway.client(secret).files.content(file.id).content == b"mine"
+    gateway.client("new").files.delete(file.id)
+    assert stored(gateway, "files/owners") == stored(gateway, "files/blobs") == []
 
 
 def test_quota_and_size_limits(gateway):

@@ -77,6 +77,43 @@ def test_a_video_is_translated_and_silence_is_not_invented(gateway, shared_lab):
         transcribe(gateway, media.clip(hertz=None))
 
 
+def test_unspaced_text_is_whole_and_gets_no_spaces(lab):
+    hears = {"STANDIN_HEARS": "今天天气很好", "STANDIN_TIMED_SHARE": "0.5"}
+    assert transcribe(lab.gateway({"whisper-1": lab.model("whisper", env=hears)})).text == "今天天气很好" * 4
+
+
+def test_two_keys_never_send_whisper_the_same_samples(gateway, shared_lab):
+    shared_lab.forget()
+    for key in ("any", "single", "any"):
+        gateway.client(key).audio.transcriptions.create(file=("a", media.wav(SENTENCE)), model="whisper-1")
+    first, other, again = (each["digest"] for each in shared_lab.requests())
+    assert first == again != other
+
+
+def test_qwen3_asr_gets_the_language_and_the_prompt_and_does_not_pretend_to_translate(lab):
+    gateway = lab.gateway({"whisper-1": lab.model("qwen3-asr")})
+    transcribe(gateway, language="ko", prompt="x" * 1000 + "이름")
+    sent = lab.last()
+    assert (sent["language"], sent["response_format"], sent["prompt"]) == ("ko", "json", "x" * 442 + "이름")
+    with pytest.raises(openai.BadRequestError, match="does not translate"):
+        gateway.client().audio.translations.create(file=("a", MINUTE), model="whisper-1")
+
+
+def test_what_is_lost_is_named_in_transcriptions_windows_and_cached_transcripts(gateway):
+    whole = media.audio(np.tile(SENTENCE, 4), "flac", "flac", 16000)
+    cut = whole[: len(whole) // 2]
+    replies = [
+        gateway.http.post("/v1/audio/transcriptions", files={"file": cut}, data={"model": "whisper-1"}),
+        gateway.post(part(cut, "audio"), model="omni", windows={"seconds": 20}),
+        *(gateway.post(part(cut, "audio"), model="deaf") for _ in range(2)),
+    ]
+    assert [each.headers["x-avgate-warning"].count("the header says 60.0 s") for each in replies] == [1] * 4
+    assert (
+        "the picture is left out"
+        in gateway.post(part(media.clip()), model="small").headers["x-avgate-warning"]
+    )
+
+
 def test_an_omni_model_transcribes_through_chat(gateway, shared_lab):
     assert len(transcribe(gateway, model="omni", response_format="verbose_json").segments) == 4
     assert text_of(shared_lab.last()).startswith("Transcribe")

@@ -48,6 +48,8 @@ def huge_png(width, height):
         (lambda: [part(media.video(0.1, (1280, 720), sound=None))], "1280x720"),
         (lambda: [part(huge_png(50000, 50000))], "50000x50000"),
         (lambda: [part(media.image())] * 5, "4 media parts"),
+        (lambda: [{"type": "video", "video": ["data:video/jpeg;base64," + "AAAA," * 8192]}], "8,192 files"),
+        (lambda: [{"type": "text", "text": "x", "padding": [{}] * 1_000_001}], "2,000,000 commas"),
     ],
 )
 def test_past_a_limit_is_refused(gateway, content, cause):
@@ -75,9 +77,12 @@ def test_an_oversized_body_is_refused_before_it_is_sent(gateway):
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 
-def test_endless_headers_are_cut_off(gateway):
+@pytest.mark.parametrize(
+    "opening", [b"", b"Transfer-Encoding: chunked\r\n\r\n0\r\n"], ids=["headers", "trailers"]
+)
+def test_endless_headers_are_cut_off(gateway, opening):
     with socket.create_connection(("127.0.0.1", int(gateway.url.rpartition(":")[2]))) as connection:
-        connection.sendall(b"GET /health HTTP/1.1\r\nX-Long: ")
+        connection.sendall(b"GET /health HTTP/1.1\r\n%bX-Long: " % opening)
         with pytest.raises(ConnectionError):
             connection.sendall(b"x" * (64 << 20))
 

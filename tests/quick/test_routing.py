@@ -27,6 +27,7 @@ def backend(name="a", slots=None):
         long_prefills=0,
         reserved=False,
         has_suspect=False,
+        interruptions=0,
     )
 
 
@@ -96,8 +97,8 @@ def test_a_request_that_needs_the_engine_alone_is_not_starved():
     asyncio.run(scenario())
 
 
-def routed(lab, *servers, **settings):
-    return {"model": lab.checkpoint("qwen3-omni"), "urls": [server.url for server in servers]} | settings
+def routed(*servers, **settings):
+    return {"model": "remote", "family": "qwen3-omni", "urls": [server.url for server in servers]} | settings
 
 
 def test_the_same_media_or_conversation_goes_to_the_same_replica(lab):
@@ -114,7 +115,7 @@ def test_the_same_media_or_conversation_goes_to_the_same_replica(lab):
 
 def test_a_remote_server_is_read_for_its_name_version_and_context(lab):
     server = lab.server("--served-model-name", "theirs", "--max-model-len", "4096", "--api-key", "their-key")
-    gateway = lab.gateway({"qwen": routed(lab, server, api_key="their-key"), "keyless": routed(lab, server)})
+    gateway = lab.gateway({"qwen": routed(server, api_key="their-key"), "keyless": routed(server)})
     assert gateway.post(part(media.video(30, fps=2))).json()["model"] == "qwen"
     assert gateway.inspect(part(media.video(30, fps=2)))["tokens"]["media"] <= 3072
     assert lab.last()["model"] == "theirs"
@@ -125,7 +126,7 @@ def test_a_remote_server_is_read_for_its_name_version_and_context(lab):
 
 
 def test_a_server_that_refuses_the_kwargs_is_reported_with_the_option(lab):
-    gateway = lab.gateway({"qwen": routed(lab, lab.server("--no-trust-request-mm-kwargs"))})
+    gateway = lab.gateway({"qwen": routed(lab.server("--no-trust-request-mm-kwargs"))})
     reply = gateway.post(part(clip()))
     assert (
         reply.status_code,
@@ -138,21 +139,32 @@ def test_a_server_that_refuses_the_kwargs_is_reported_with_the_option(lab):
 def test_on_0_22_an_interleaved_prefill_runs_alone_and_on_0_32_it_does_not(lab):
     old, new = lab.model(version="0.22.0+cpu"), lab.model()
     gateway = lab.gateway(
-        {"old": old, "new": new, "far": routed(lab, lab.server(env={"STANDIN_VERSION": "0.22.0"}))}
+        {"old": old, "new": new, "far": routed(lab.server(env={"STANDIN_VERSION": "0.22.0"}))}
     )
-    for model, most in (("old", 1), ("new", 3), ("far", 1)):
+    for model, most in (("old", 1), ("new", 3), ("far", 3)):
         gateway.inspect(part(clip()), model=model)
         lab.forget()
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda name: gateway.post(part(clip()), "!slow=0.7", model=name), [model] * 3))
         assert max(each["running"] for each in lab.requests()) == most
-    gateway.post(part(media.video(30, fps=2)), model="far")  # longer than a prefill step that we did not set
+    # Others may use that server too, so nothing could have it alone.
     assert lab.last()["mm_processor_kwargs"]["use_audio_in_video"] is False
+
+
+@pytest.mark.parametrize(
+    ("served", "status"),
+    [("/models/qwen3-omni/", 200), ("/hub/models--Qwen--Qwen3-Omni/snapshots/1", 200), ("Qwen/Other", 503)],
+)
+def test_a_server_with_another_model_does_not_answer_for_this_one(lab, served, status):
+    server = lab.server("--served-model-name", served)
+    gateway = lab.start({"qwen": routed(server, model="Qwen/Qwen3-Omni", wait_s=1)})
+    reply = gateway.post("Hi")
+    assert (reply.status_code, "correct `urls` or `model`" in reply.text) == (status, status == 503)
 
 
 def test_a_failing_replica_is_set_aside_and_probed_back(lab):
     first, second = lab.server(), lab.server()
-    gateway = lab.gateway({"qwen": routed(lab, first, second)})
+    gateway = lab.gateway({"qwen": routed(first, second)})
     first.kill()
     assert {gateway.post(f"Hi {number}").status_code for number in range(12)} == {200}
     again = lab.server(port=first.port)
@@ -164,9 +176,7 @@ def test_a_failing_replica_is_set_aside_and_probed_back(lab):
 def test_fallbacks_are_tried_in_order(lab):
     main, spare = lab.server(), lab.server()
     alias = {"name": "safe", "fallbacks": ["spare"]}
-    gateway = lab.gateway(
-        {"main": routed(lab, main, aliases=[alias], wait_s=0.2), "spare": routed(lab, spare)}
-    )
+    gateway = lab.gateway({"main": routed(main, aliases=[alias], wait_s=0.2), "spare": routed(spare)})
     assert gateway.post("Hi", model="safe").status_code == 200
     main.kill()
     assert gateway.post(part(clip()), model="safe").json()["model"] == "safe"

@@ -120,3 +120,10 @@ def test_speech_is_cut_in_its_pauses():
 )
 def test_what_is_not_speech_makes_no_piece(samples):
     assert pieces(samples.astype(np.float32)) == []
+
+
+@pytest.mark.parametrize("noise", [media.tone(18, 50, 16000), np.random.default_rng(0).normal(size=288000)])
+def test_speech_under_louder_noise_is_kept(noise):
+    speech = media.babble(18) / 4
+    found = pieces((speech + noise * 1.4 * speech.std() / noise.std()).astype(np.float32))
+    assert sum(length_s for _, length_s in found) > 17.5

@@ -150,12 +150,6 @@ def test_sigterm_drains(lab):
         gateway.post("Hi")
 
 
-def reload(gateway):
-    before = gateway.log.count("reloaded")
-    gateway.process.send_signal(signal.SIGHUP)
-    wait_for(lambda: gateway.log.count("reloaded") > before)
-
-
 def test_a_reload_changes_only_what_changed(lab):
     gateway = lab.gateway(
         {"same": lab.model("text"), "changed": lab.model("text"), "gone": lab.model("text")}
@@ -167,11 +161,12 @@ def test_a_reload_changes_only_what_changed(lab):
         ["--max-model-len", "4096"],
         models.pop("gone"),
     )
+    models["same"]["stall_timeout_s"] = 50
     gateway.write_config()
     with ThreadPoolExecutor() as pool:
         running = pool.submit(gateway.post, "!slow=1", model="changed")
         wait_for(lab.requests)
-        reload(gateway)
+        gateway.reload()
         assert running.result().status_code == 200
     assert [gateway.post("Hi", model=name).status_code for name in ("alias", "changed", "new", "gone")] == [
         200,
@@ -183,7 +178,7 @@ def test_a_reload_changes_only_what_changed(lab):
     assert [alive(before[f"{name}-0"]["pid"]) for name in ("same", "changed", "gone")] == [True, False, False]
 
     gateway.config_path.write_text("models:\n  same:\n    model: x\n    replica: 2\n")
-    reload(gateway)
+    gateway.reload()
     assert "line 4: models.same.replica: unknown key; did you mean `replicas`?" in gateway.log
     assert gateway.post("Hi", model="alias").status_code == 200
 
@@ -232,6 +227,38 @@ def test_models_that_do_not_fit_together_sleep_in_turn(lab):
     wait_for(lambda: (state(gateway, "a-0"), state(gateway, "b-0")) == ("ready", "asleep"))
     story = [(each["name"], each["event"]) for each in lab.events("start", "sleep", "wake_up")]
     assert story == [("a", "start"), ("a", "sleep"), ("b", "start"), ("b", "sleep"), ("a", "wake_up")]
+
+
+def test_a_swap_ends_what_outlasts_the_drain_with_an_error_or_a_retry_and_no_blame(lab):
+    gateway = lab.gateway(
+        {"a": on_gpu(lab), "b": on_gpu(lab)}, env=lab.gpus((96, 96)), swap_turn_s=0, drain_s=0.1
+    )
+    with ThreadPoolExecutor() as pool:
+        stream = pool.submit(gateway.post, "!pace=60", stream=True)
+        whole = pool.submit(gateway.post, "!slow=4")
+        for swaps in (1, 2):
+            wait_for(lambda: sum("!slow" in str(each) for each in lab.requests()) == swaps)  # noqa: B023
+            assert gateway.post("Hi", model="b").status_code == 200
+        assert ("worker_lost" in stream.result().text, whole.result().status_code) == (True, 200)
+
+
+def test_a_model_displaces_nobody_until_it_has_its_weights(lab):
+    absent = on_gpu(lab, on_demand=True, wait_s=1) | {"model": str(lab.folder / "absent")}
+    gateway = lab.gateway({"a": on_gpu(lab), "b": absent}, env=lab.gpus((96, 96)), swap_turn_s=0)
+    assert gateway.post("Hi", model="b").status_code == 503
+    assert (state(gateway, "a-0"), lab.events("sleep")) == ("ready", [])
+
+
+def test_a_response_that_was_only_announced_moves_to_the_next_worker(lab):
+    gateway = lab.gateway({"qwen": lab.model("text")})
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(gateway.http.post, "/v1/responses", json={"input": "!slow=1", "stream": True})
+        wait_for(lab.requests)
+        os.kill(processes(lab)[0], signal.SIGKILL)
+        assert (
+            running.result().text.count("event: response.created"),
+            running.result().text.count("word"),
+        ) == (1, 3)
 
 
 def test_two_busy_models_neither_starve_nor_thrash(lab):

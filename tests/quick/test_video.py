@@ -366,6 +366,11 @@ def test_each_chosen_frame_is_in_its_window_or_on_show(steps, fps):
         ]
     assert chosen == sorted(chosen)
     for time_s, window in zip(chosen, wanted, strict=True):
-        assert abs(time_s - window.time_s) <= 0.5 / fps or time_s == max(
+        assert abs(time_s - window.time_s) <= 0.5 / fps + 1e-6 or time_s == max(
             t for t in times if t <= window.time_s
         )
+
+
+def test_dolby_vision_without_an_ordinary_base_layer_is_refused():
+    with pytest.raises(ApiError, match="Dolby Vision"):
+        Decoded(media.video(0.2, codec="libx265", sound=None).replace(b"hev1", b"dvhe"))

@@ -53,3 +53,18 @@ def test_whisper_transcribes_a_container_that_vllm_would_refuse_and_invents_noth
     assert voice.words(result.text) == voice.words("Good morning my friend the train leaves at night")
     assert result.segments[-1].start == pytest.approx(len(first) / voice.RATE + 40, abs=0.5)
     assert "morning" in preset.client().audio.translations.create(model="whisper-1", file=file).text
+
+
+def test_speech_as_loud_as_the_noise_around_it_is_transcribed(preset):
+    (speech,) = voice.speak(["The train leaves at night."])
+    hum = media.tone(len(speech) / voice.RATE + 1, 50, voice.RATE)[: len(speech)]
+    file = ("a.wav", media.wav((speech + hum * 2 * speech.std() / hum.std()) / 2, voice.RATE))
+    heard = preset.client().audio.transcriptions.create(model="whisper-1", file=file)
+    assert voice.words(heard.text) == voice.words("The train leaves at night")
+
+
+def test_a_prompt_longer_than_whispers_context_is_taken_by_its_end(preset):
+    (speech,) = voice.speak(["The train leaves at night."])
+    file, prompt = ("a.wav", media.wav(speech, voice.RATE)), " ".join(voice.sentences(100))
+    heard = preset.client().audio.transcriptions.create(model="whisper-1", file=file, prompt=prompt)
+    assert voice.words(heard.text) == voice.words("The train leaves at night")

@@ -105,6 +105,38 @@ def test_anthropics_messages_and_their_count(gateway):
         )
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_counting_an_images_tokens_does_not_spoil_the_request_that_follows(gateway, stream):
+    content = part(media.image(media.picture(shade=31 + stream)), "image"), "Why?"
+    count = gateway.post(*content, path="/v1/messages/count_tokens").json()["input_tokens"]
+    reply = gateway.post(*content, path="/v1/messages", max_tokens=1, stream=stream)
+    assert (reply.status_code, f'"input_tokens":{count}' in reply.text) == (200, True), reply.text
+    assert not gateway.metric("avgate_retries_total", reason="worker_died")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("shade", "path"), [(33, "/v1/chat/completions"), (35, "/v1/messages"), (37, "/v1/responses")]
+)
+def test_media_that_was_in_a_refused_request_is_answered_next_time(gateway, shade, path, stream):
+    """vLLM's API server has by then recorded it as sent, and its engine has never seen it."""
+    turns = [user(part(media.image(media.picture(shade=shade + stream)), "image"))]
+    body = {"input" if "responses" in path else "messages": turns, "max_tokens": 1, "max_output_tokens": 1}
+    gateway.http.post(path, json=body | {"top_k": -5, "logit_bias": {"99999999": 1}})
+    reply = gateway.http.post(path, json=body | {"stream": stream})
+    assert (reply.status_code, "event: error" in reply.text) == (200, False), reply.text
+
+
+def test_media_in_a_system_prompt_is_seen_on_every_route(gateway):
+    image, question = part(media.image(), "image"), {"role": "user", "content": "Why?"}
+    bodies = {
+        "/v1/messages": {"system": [image], "messages": [question], "max_tokens": 1},
+        "/v1/responses": {"input": [user(image) | {"role": "system"}, question], "max_output_tokens": 1},
+    }
+    for path, body in bodies.items():
+        assert gateway.http.post(path, json=body).json()["usage"]["input_tokens"] > 80
+
+
 def test_an_omni_model_transcribes_in_pieces(gateway):
     speech = np.tile(np.concatenate([media.babble(1), np.zeros(19 * 16000)]), 2)
     before = gateway.metric("avgate_tokens_total", modality="audio")
@@ -119,6 +151,7 @@ def test_vllms_refusals_keep_openais_envelope(gateway):
     with pytest.raises(openai.BadRequestError) as refusal:
         gateway.client().chat.completions.create(model="qwen", messages=[user("x" * 20000)])
     assert refusal.value.code == "context_length_exceeded"
+    assert gateway.post("x" * 20000, path="/v1/messages", max_tokens=1).status_code == 400
     reply = gateway.post("SECRET", temperature={"SECRET": 1})
     assert (reply.status_code, "temperature" in reply.text, "SECRET" in reply.text) == (400, True, False)
     assert (

@@ -77,7 +77,8 @@ def beep(seconds, at_s, rate=48000):
 
 def babble(seconds, rate=16000):
     """Rises and falls as speech does."""
-    return tone(seconds, 200, rate) * np.abs(tone(seconds, 2, rate) / 0.4) ** 2
+    voice = sum(tone(seconds, hertz, rate) for hertz in (200, 600, 1000)) / 2
+    return voice * np.abs(tone(seconds, 2, rate) / 0.4) ** 2
 
 
 def onset_s(samples):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -23,6 +24,7 @@ CONFIGS = {
     "qwen3-vl": {"model_type": "qwen3_5", "vision_config": {}},
     "images": {"model_type": "smolvlm", "vision_config": {}},
     "whisper": {"model_type": "whisper"},
+    "qwen3-asr": {"model_type": "qwen3_asr"},
     "text": {"model_type": "llama"},
 }
 
@@ -95,6 +97,14 @@ class Gateway:
 
     def write_config(self):
         self.config_path.write_text(yaml.safe_dump(self.config, sort_keys=False))
+
+    def reload(self, **changes):
+        before = self.log.count("reloaded")
+        if changes:
+            self.config |= changes
+            self.write_config()
+        self.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: self.log.count("reloaded") > before)
 
     def ready(self, timeout_s=30):
         def is_ready():

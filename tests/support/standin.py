@@ -5,6 +5,7 @@ It appends what happens to the file STANDIN_LOG, a JSON line each. A request ste
     !die  exit   !500  a server error   !break  an error in mid-stream   !cut  exit in mid-stream
     !slow=S  S seconds before the first token   !pace=S  between tokens   !busy=S  compute that long
     !stale  fail as a confused cache does, once for each uuid seen first   !grow  take 300 MB
+    !abort  end as vLLM does when it stops
 
 STANDIN_START is a line to print before failing to start, and STANDIN_DELAY_S delays the start.
 """
@@ -37,6 +38,7 @@ parser.add_argument("--speaks", action="store_true")
 options, _ = parser.parse_known_args()
 state = {"tokens": 0, "running": 0, "stale": None, "ballast": []}
 routes = web.RouteTableDef()
+JSON = {"Content-Type": "application/json"}
 
 
 def record(event, **fields):
@@ -137,12 +139,14 @@ async def transcribe(request):
     form = await request.post()
     with wave.open(form["file"].file, "rb") as piece:
         seconds = piece.getnframes() / piece.getframerate()
-    record("request", path=request.path, seconds=seconds, body={k: v for k, v in form.items() if k != "file"})
+        digest = hashlib.sha256(piece.readframes(piece.getnframes())).hexdigest()
+    fields = {name: value for name, value in form.items() if name != "file"}
+    record("request", path=request.path, seconds=seconds, digest=digest, body=fields)
     await asyncio.sleep(float(os.environ.get("STANDIN_HEARING_S", 0)))
     text = os.environ.get("STANDIN_HEARS", f"{seconds:.1f} seconds of speech.")
-    return web.json_response(
-        {"text": text, "language": "en", "segments": [{"start": 0, "end": seconds, "text": text}]}
-    )
+    share = float(os.environ.get("STANDIN_TIMED_SHARE", 1))  # vLLM drops what follows the last timestamp
+    segment = {"start": 0, "end": seconds * share, "text": text[: round(len(text) * share)]}
+    return web.json_response({"text": text, "language": "en", "segments": [segment]})
 
 
 @routes.post(
@@ -173,6 +177,10 @@ async def answer(request, body):
     text = text_of(body)
     orders = dict(re.findall(r"!(\w+)=?([\d.]*)", text))
     uuids = [part.get("uuid") for part in parts_of(body) if isinstance(part, dict)]
+    reply = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    if request.path == "/v1/responses" and body.get("stream"):
+        await reply.prepare(request)
+        await reply.write(b"event: response.created\n" + event({"type": "response.created"}))
     await asyncio.sleep(float(orders.get("slow", 0)))
     if "die" in orders:
         os._exit(0)
@@ -180,7 +188,7 @@ async def answer(request, body):
         return error(500, "Failed to apply the processor on data={'text': 'the whole prompt'}")
     if "stale" in orders and state["stale"] in (None, uuids):
         state["stale"] = uuids
-        return error(500, "Expected a cached item for mm_hash=1")
+        return error(500, "Internal server error")
     if "grow" in orders:
         state["ballast"].append(b"x" * (300 << 20))
     if "busy" in orders:
@@ -197,11 +205,10 @@ async def answer(request, body):
         choice = {
             "index": 0,
             "message": {"role": "assistant", "content": "".join(words)},
-            "finish_reason": "length",
+            "finish_reason": "abort" if "abort" in orders else "length",
         }
-        return web.json_response(head | {"choices": [choice], "usage": usage})
+        return web.Response(body=event(head | {"choices": [choice], "usage": usage})[6:-2], headers=JSON)
 
-    reply = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await reply.prepare(request)
     head["object"] = "chat.completion.chunk"
     for number, word in enumerate(words):
@@ -214,6 +221,11 @@ async def answer(request, body):
             os._exit(0)
         if number == 1 and "break" in orders:
             await reply.write(b'data: {"error":{"message":"The engine failed","code":500}}\n\n')
+            break
+        if number == 1 and "abort" in orders:
+            await reply.write(
+                event(head | {"choices": [{"index": 0, "delta": {}, "finish_reason": "abort"}]})
+            )
             break
     if (body.get("stream_options") or {}).get("include_usage"):
         await reply.write(event(head | {"choices": [], "usage": usage}))

@@ -13,14 +13,21 @@ _PAUSE_FRAMES = 25  # half a second: the quietest stretch of this length is betw
 _MARGIN_FRAMES = 15  # kept around speech
 # Speech rises and falls with every syllable. Silence, hum, hiss and steady tones do not, and on
 # those Whisper invents words.
-_FLOOR_DB = -62
-_RISE_DB = 9
+_FLOOR_DB = -66
+_RISE_DB = 3  # over a tenth of a second, in the voice's band, steady noise varies by less
+_CLEAR_DB = 20  # with less, the first and last words may be hidden in the noise
+_BAND = slice(6, 69)  # 300 to 3,400 Hz, in a frame's bins of 50 Hz
+_TILT = np.arange(_BAND.start, _BAND.stop) / 12  # or a few low bins would rule a rumble, and waver
+_SMOOTHED_FRAMES = 5
 _MIN_ACTIVE_FRAMES = 5
 
 
 def _power(samples: Samples) -> NDArray[np.float32]:
+    """Of each frame, in the band of the voice, which leaves out hum, wind and most of a hiss."""
     frames = samples[: len(samples) // _FRAME * _FRAME].reshape(-1, _FRAME)
-    return np.asarray(frames.var(axis=1) + 1e-10, np.float32)
+    window = np.hanning(_FRAME)
+    spectra = np.abs(np.fft.rfft(frames * window)[:, _BAND]) ** 2
+    return np.asarray(spectra @ _TILT * 2 / (_FRAME * (window @ window)) + 1e-10, np.float32)
 
 
 def _cut(samples: Samples) -> int:
@@ -34,18 +41,21 @@ def _cut(samples: Samples) -> int:
 
 def _speech(samples: Samples) -> tuple[int, int] | None:
     """The span from just before the first activity to just after the last."""
-    level_db = 10 * np.log10(_power(samples))
-    if len(level_db) < _MIN_ACTIVE_FRAMES:
+    power = _power(samples)
+    if len(power) < _SMOOTHED_FRAMES + _MIN_ACTIVE_FRAMES:
         return None
-    active = np.flatnonzero(level_db > max(_FLOOR_DB, np.percentile(level_db, 5) + _RISE_DB))
+    level_db = 10 * np.log10(np.convolve(power, np.ones(_SMOOTHED_FRAMES) / _SMOOTHED_FRAMES, "valid"))
+    noise_db = np.percentile(level_db, 5)
+    active = np.flatnonzero(level_db > max(_FLOOR_DB, noise_db + _RISE_DB))
     if len(active) < _MIN_ACTIVE_FRAMES:
         return None
-    inside = level_db[active[0] : active[-1] + 1]
+    first, last = int(active[0]) + _SMOOTHED_FRAMES - 1, int(active[-1])
+    inside = 10 * np.log10(power[first : last + 1])
     if np.percentile(inside, 95) - np.percentile(inside, 10) < 3:  # one beep
         return None
-    return max(0, int(active[0]) - _MARGIN_FRAMES) * _FRAME, min(
-        len(samples), (int(active[-1]) + _MARGIN_FRAMES) * _FRAME
-    )
+    if level_db.max() < noise_db + _CLEAR_DB:
+        return 0, len(samples)
+    return max(0, first - _MARGIN_FRAMES) * _FRAME, min(len(samples), (last + _MARGIN_FRAMES) * _FRAME)
 
 
 def pieces(blocks: Iterator[Samples], max_samples: int) -> Iterator[tuple[int, Samples]]:

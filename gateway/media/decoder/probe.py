@@ -9,6 +9,7 @@ import av
 from av.container import InputContainer
 from av.sidedata.sidedata import Type as SideData
 from av.stream import Disposition, Stream
+from msgspec.structs import replace
 
 from gateway.errors import ApiError, bad_media, too_large
 from gateway.media.decoder import stills
@@ -19,6 +20,7 @@ from gateway.media.messages import Limits, Probe, ProbeJob, Tracks, VideoTrack
 _SEPARABLE_CODECS = {"h264", "hevc", "vp8", "vp9", "av1", "mpeg2video"}
 _EXACT_SEEKERS = {"mov", "matroska", "mpegts", "wav", "flac"}
 _MAX_UNDECODABLE_PACKETS = 1000
+_ORDINARY_MATRICES = (1, 9)  # FFmpeg's values for BT.709 and BT.2020
 _LOOKALIKES = {
     b"%PDF": "a PDF. Send its pages as images, or its text",
     b"PK\x03\x04": "a ZIP archive or an office document",
@@ -177,8 +179,8 @@ def _describe(
     length_s = max(picture_s, sound_s)
     _check_length(length_s, limits)
     claimed_s = max(float((scan.stream.duration or 0) * scan.clock.tick_s) for scan in scans)
-    if claimed_s > length_s * 1.1 + 1:
-        notes.append(f"the header says {claimed_s:.1f} s, but the data ends at {length_s:.1f} s")
+    shortfall = f"the header says {claimed_s:.1f} s, but the data ends at {length_s:.1f} s"
+    losses = (shortfall,) * (claimed_s > length_s * 1.1 + 1)
     sound_notes: tuple[str, ...] = ()
     if sound and (found := (sound.first_frame.layout.nb_channels, sound.first_frame.sample_rate)) != (
         1,
@@ -188,9 +190,10 @@ def _describe(
     regular = not any(scan.clock.guessed or scan.clock.jumped for scan in scans)
     seekable = regular and container.format.name.split(",")[0] in _EXACT_SEEKERS
     audio_index = sound.stream.index if sound else None
+    heard = Probe("audio", sound_s=sound_s, sound_notes=sound_notes, losses=losses)
     if not video:
         tracks = Tracks(origin_s, seekable, None, audio_index)
-        return Probe("audio", sound_s=sound_s, tracks=tracks, notes=tuple(notes), sound_notes=sound_notes)
+        return replace(heard, tracks=tracks, notes=tuple(notes))
 
     track, frame = _video_track(video), video.first_frame
     _check_size(frame.width, frame.height, limits)
@@ -203,13 +206,24 @@ def _describe(
     notes += [note for note, applies in adjustments.items() if applies]
     width, height = size[::-1] if track.turn[0] else size
     tracks = Tracks(origin_s, seekable, track, audio_index)
-    return Probe(
-        "video", width, height, picture_s, sound_s, tracks=tracks, notes=tuple(notes), sound_notes=sound_notes
+    return replace(
+        heard,
+        kind="video",
+        width=width,
+        height=height,
+        picture_s=picture_s,
+        tracks=tracks,
+        notes=tuple(notes),
     )
 
 
 def _video_track(scan: _Scan) -> VideoTrack:
     frame, stream = scan.first_frame, scan.stream
+    # Other profiles of Dolby Vision have a base layer in ordinary colour, and an ordinary tag.
+    if stream.codec_context.codec_tag in ("dvh1", "dvhe") and frame.colorspace not in _ORDINARY_MATRICES:
+        raise bad_media(
+            "The picture is Dolby Vision profile 5, and would be green and purple. Export it as SDR."
+        )
     turn = (False, False, False)
     if matrix := frame.side_data.get(SideData.DISPLAYMATRIX):
         a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) is shown at (ax + cy, bx + dy)

@@ -87,7 +87,7 @@ class Renderer:
         scaled = self._converter.reformat(frame, width, height, layout, interpolation=_SCALING, threads=1)
         pixels: NDArray[np.generic] = scaled.to_ndarray()
         if hdr:
-            pixels = _tone_map(pixels, transfer, wide_gamut=primaries != ColorPrimaries.BT709)
+            pixels = tone_map(pixels, transfer, wide_gamut=primaries != ColorPrimaries.BT709)
         if transpose:
             pixels = pixels.swapaxes(0, 1)
         pixels = pixels[:: -1 if flip else 1, :: -1 if mirror else 1]
@@ -108,7 +108,7 @@ def _light(transfer: int) -> NDArray[np.float32]:
     return np.where(signal <= 0.5, signal**2 / 3, upper).astype(np.float32)
 
 
-def _tone_map(codes: NDArray[np.generic], transfer: int, *, wide_gamut: bool) -> NDArray[np.uint8]:
+def tone_map(codes: NDArray[np.generic], transfer: int, *, wide_gamut: bool) -> NDArray[np.uint8]:
     light = _light(transfer)[codes.astype(np.intp)]
     if transfer == ColorTrc.ARIB_STD_B67:  # as a 1000-nit display shows it
         light *= (1000 / _WHITE_NITS * (light @ _BT2020_LUMA) ** 0.2)[..., None]

@@ -24,12 +24,13 @@ class Window(NamedTuple):
 def windows(recipe: Recipe) -> list[Window]:
     sampling = recipe.sampling
     assert sampling
-    slack_s = 0.49 / sampling.fps
+    # Neighbours share no time. The late side has the boundary, where a keyframe often lies.
+    early_s, late_s = 0.49 / sampling.fps, 0.5 / sampling.fps
     last_s = max(recipe.start_s, sampling.end_s - 1e-3)
     times = (min(recipe.start_s + i / sampling.fps, last_s) for i in range(sampling.count))
     told = (recipe.start_s + i / sampling.fps for i in range(sampling.count))
     return [
-        Window(min(t, max(at - slack_s, recipe.start_s)) - 1e-6, t, min(t + slack_s, last_s) + 1e-6)
+        Window(min(t, max(at - early_s, recipe.start_s)) - 1e-6, t, min(t + late_s, last_s) + 1e-6)
         for t, at in zip(times, told, strict=True)
     ]
 

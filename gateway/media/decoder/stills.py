@@ -3,15 +3,18 @@
 import contextlib
 import io
 import itertools
+import re
+import struct
 from bisect import bisect_right
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageSequence, UnidentifiedImageError
 
 from gateway.errors import ApiError, bad_media, too_large
-from gateway.media.decoder.render import frame_bytes, inner_size, jpeg, on_canvas
+from gateway.media.decoder.render import HDR_TRANSFERS, frame_bytes, inner_size, jpeg, on_canvas, tone_map
 from gateway.media.decoder.sampling import Shot, windows
 from gateway.media.messages import Limits, Probe, Recipe
 
@@ -55,6 +58,24 @@ def _orientation(image: Image.Image) -> int | None:
     return code if code in _TURNS else 1
 
 
+def _pages(tiff: Image.Image) -> int:
+    """Without the smaller copies and masks that a TIFF may hold."""
+    kinds = [frame.getexif().get(ExifTags.Base.NewSubfileType, 0) for frame in ImageSequence.Iterator(tiff)]
+    tiff.seek(0)
+    return sum(not kind & 0b101 for kind in kinds)
+
+
+def _hdr(image: Image.Image) -> tuple[int, int] | None:
+    """The primaries and transfer of a PQ or HLG image. One with a gain map has an ordinary one too."""
+    if image.format not in ("HEIF", "AVIF") or image.info.get("icc_profile"):
+        return None
+    with Path(getattr(image, "filename", "")).open("rb") as file:
+        colours = [
+            struct.unpack(">HH", box) for box in re.findall(rb"(?s)colrnclx(.{4})", file.read(1 << 16))
+        ]
+    return colours[0] if colours and all(transfer in HDR_TRANSFERS for _, transfer in colours) else None
+
+
 def probe(path: str, limits: Limits) -> Probe | None:
     """None if the file is no image."""
     try:
@@ -74,11 +95,13 @@ def _describe(image: Image.Image, limits: Limits) -> Probe:
     if orientation and orientation > 4:
         width, height = height, width
     frames = getattr(image, "n_frames", 1)
+    if image.format == "TIFF" and (pages := _pages(image)) > 1:
+        raise bad_media(f"The TIFF has {pages} pages. Send each as an image of its own.")
     adjustments = {
         "turned upright": orientation not in (1, None),
         "transparency flattened on white": image.has_transparency_data,
         f"converted from {image.mode} to RGB": image.mode not in ("RGB", "RGBA", "L", "LA", "P", "1"),
-        f"only the first of {frames} pages is used": image.format == "TIFF" and frames > 1,
+        "HDR tone-mapped": _hdr(image),
     }
     notes = tuple(note for note, applies in adjustments.items() if applies)
     if frames > 1 and image.format in _ANIMATED:
@@ -143,6 +166,9 @@ def _render(image: Image.Image, canvas: tuple[int, int]) -> Image.Image:
     scaled = _ordinary_colour(image).resize(
         size, Image.Resampling.BICUBIC, box[1] if box else None, reducing_gap=3
     )
+    if colour := _hdr(image):
+        codes = np.asarray(scaled.convert("RGB"), np.uint16) * 257
+        scaled = Image.fromarray(tone_map(codes, colour[1], wide_gamut=colour[0] != 1))
     if orientation in _TURNS:
         scaled = scaled.transpose(_TURNS[orientation])
     scaled.info.clear()
