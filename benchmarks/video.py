@@ -1,5 +1,6 @@
 """Time to the first token through avgate, and from the same vLLM alone at its best."""
 
+import io
 import itertools
 import json
 import statistics
@@ -19,6 +20,8 @@ from tests.real import setup
 from tests.support.running import Lab
 
 PIXELS = SIZE[0] * SIZE[1]
+SLICE = 128 << 10
+SPIN_S = 1.1  # after each step, vLLM on a CPU keeps a core spinning for a second
 _numbers = itertools.count(time.time_ns())
 
 
@@ -52,10 +55,12 @@ def request(part, question, **fields):
 
 def first_token(client, body):
     """Seconds, and the prompt's length."""
+    # httpx copies what is left of a body after every send, which over a Unix socket would take seconds.
+    slices = [body[at : at + SLICE] for at in range(0, len(body), SLICE)]
+    headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+    time.sleep(SPIN_S)
     began = time.perf_counter()
-    with client.stream(
-        "POST", "/v1/chat/completions", content=body, headers={"Content-Type": "application/json"}
-    ) as reply:
+    with client.stream("POST", "/v1/chat/completions", content=slices, headers=headers) as reply:
         assert reply.status_code == 200, reply.read()[:500]
         lines = filter(None, reply.iter_lines())
         next(lines)
@@ -106,8 +111,8 @@ class Sides:
         return [statistics.median(seconds for seconds, _ in column) for column in zip(*runs, strict=True)]
 
     def by_id(self, clip):
-        began = time.perf_counter()
-        file = self.gateway.http.post("/v1/files", files={"file": unseen(clip.path)}).json()
+        data, began = unseen(clip.path), time.perf_counter()
+        file = self.gateway.http.post("/v1/files", files={"file": io.BytesIO(data)}).json()
         upload_s = time.perf_counter() - began
         part = {"type": "file", "file": {"file_id": file["id"]}} | stated(clip)
         return upload_s, *(
@@ -188,7 +193,7 @@ def throughput(sides):
         with ThreadPoolExecutor(8) as pool:
             began = time.perf_counter()
             list(pool.map(first_token, [client] * 8, [first for first, _ in conversations]))
-            rates.append(8 * 60 / (time.perf_counter() - began))
+            rates.append(8 * 60 / (time.perf_counter() - began - SPIN_S))
     table.show(
         "Eight clients, each with a new phone clip",
         ["avgate", "vLLM alone", "Ratio"],

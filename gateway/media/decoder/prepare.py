@@ -44,14 +44,16 @@ def prepare(job: PrepareJob) -> Made:
         shutil.copyfile(job.paths[0], folder / IMAGE_FILE)
     elif recipe.form in ("jpeg", "png"):
         (folder / IMAGE_FILE).write_bytes(stills.encode(job.paths[0], recipe))
+    elif recipe.form == "sound":
+        _hear(job, notes)
     else:
         with ThreadPoolExecutor(1) as beside:
             hearing = beside.submit(_hear, job, notes)
-            shots, on_gpu = _take(job, notes) if recipe.sampling else ([], False)
+            shots, on_gpu = _take(job, notes)
             samples = hearing.result()
         if recipe.form == "clip":
             write_clip(folder / CLIP_FILE, recipe, [shot.data for shot in shots], samples)
-        elif recipe.form == "frames":
+        else:
             for number, shot in enumerate(shots):
                 (folder / frame_file(number)).write_bytes(shot.data)
     made = Made(tuple(round(shot.time_s, 4) for shot in shots), tuple(speech), tuple(notes), on_gpu)

@@ -42,9 +42,10 @@ def _silence(samples: int) -> Iterator[Samples]:
 def _mono(frame: av.AudioFrame) -> Samples:
     """The mean of all channels. FFmpeg's own downmix drops some, such as the LFE."""
     count = frame.layout.nb_channels
-    channels = np.nan_to_num(frame.to_ndarray().reshape(-1, count).astype(np.float32, copy=False)).clip(-8, 8)
+    channels = frame.to_ndarray().reshape(-1, count).astype(np.float32, copy=False).clip(-8, 8)
+    channels[np.isnan(channels)] = 0
     weights = np.full(count, 1 / count, np.float32)
-    mixed = channels @ weights
+    mixed = channels @ weights if count > 1 else channels[:, 0]
     if count == 2 and 50 * (mixed @ mixed) < channels[:, 0] @ channels[:, 0]:
         weights[1] *= -1  # a miswired microphone: one channel is the other inverted, and they cancel
         mixed = channels @ weights
