@@ -24,6 +24,7 @@ class Tracks(Struct, frozen=True):
     seekable: bool
     video: VideoTrack | None
     audio_index: int | None
+    plain_wav: bool = False  # it is in the format that the models take
 
 
 class Probe(Struct, frozen=True):
@@ -35,7 +36,7 @@ class Probe(Struct, frozen=True):
     intact_mime: str | None = None  # set for an image that vLLM reads correctly as it is
     lossy: bool = False
     listed_frames: int = 0  # set for a video that was sent as a list of images
-    tracks: Tracks | None = None  # set for what FFmpeg reads
+    tracks: Tracks | None = None  # set for a recording
     notes: tuple[str, ...] = ()
     sound_notes: tuple[str, ...] = ()  # these hold only if the sound is used
     losses: tuple[str, ...] = ()  # what the file lacks

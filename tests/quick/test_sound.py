@@ -127,3 +127,21 @@ def test_speech_under_louder_noise_is_kept(noise):
     speech = media.babble(18) / 4
     found = pieces((speech + noise * 1.4 * speech.std() / noise.std()).astype(np.float32))
     assert sum(length_s for _, length_s in found) > 17.5
+
+
+@pytest.mark.parametrize("options", [{}, {"start_s": 1.25, "end_s": 9.5}])
+def test_a_wav_that_needs_no_decoder_gives_the_samples_that_one_would(options):
+    plain = media.wav(media.babble(10.003))
+    streamed = (
+        plain[:4]
+        + b"\xff" * 4
+        + plain[8:].replace(b"data" + (320096).to_bytes(4, "little"), b"data" + b"\xff" * 4)
+    )
+    quick, decoded = Decoded(plain, **options), Decoded(streamed, **options)
+    assert (quick.probe.tracks.plain_wav, decoded.probe.tracks.plain_wav) == (True, False)
+    assert quick.files["sound-0.wav"] == decoded.files["sound-0.wav"]
+
+
+def test_a_wav_whose_outer_size_is_too_small_is_heard_to_its_end():
+    plain = media.wav(media.tone(2, 440, 16000))
+    assert abs(Decoded(plain[:4] + (1000).to_bytes(4, "little") + plain[8:]).samples[-1000:]).max() > 0.3

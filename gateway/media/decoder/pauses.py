@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.families import SAMPLE_RATE
-from gateway.media.decoder.sound import Samples
+from gateway.media.decoder.wav import Samples
 
 _FRAME = SAMPLE_RATE // 50
 _PAUSE_FRAMES = 25  # half a second: the quietest stretch of this length is between sentences, if any is

@@ -1,9 +1,7 @@
 """Follows a recipe, and writes the files that vLLM will read."""
 
-import contextlib
 import shutil
-import wave
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
@@ -14,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from gateway.families import SAMPLE_RATE
-from gateway.media.decoder import pauses, pictures, sound, stills
+from gateway.media.decoder import pauses, pictures, sound, stills, wav
 from gateway.media.decoder.render import jpeg
 from gateway.media.decoder.sampling import Shot
 from gateway.media.messages import (
@@ -69,7 +67,7 @@ def _take(job: PrepareJob, notes: list[str]) -> tuple[list[Shot], bool]:
     return stills.take_animated(job.paths[0], job.recipe), False
 
 
-def _hear(job: PrepareJob, notes: list[str]) -> sound.Samples | None:
+def _hear(job: PrepareJob, notes: list[str]) -> wav.Samples | None:
     """Returns the sound if it goes inside the clip; otherwise writes its pieces."""
     recipe = job.recipe
     if not recipe.sound:
@@ -84,29 +82,22 @@ def _hear(job: PrepareJob, notes: list[str]) -> sound.Samples | None:
     return None
 
 
-@contextlib.contextmanager
-def _wav(path: Path) -> Iterator[Callable[[sound.Samples], None]]:
-    with wave.open(str(path), "wb") as out:
-        out.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-        yield lambda samples: out.writeframesraw(np.rint(samples * 32767).astype("<i2").tobytes())
-
-
 def _write_speech(job: PrepareJob, notes: list[str]) -> list[tuple[float, float]]:
     recipe, times = job.recipe, list[tuple[float, float]]()
     assert job.probe.tracks
     total = round((recipe.sound_end_s - recipe.start_s) * SAMPLE_RATE)
     blocks = sound.blocks(job.paths[0], job.probe.tracks, recipe.start_s, recipe.sound_end_s, total, notes)
     for at, samples in pauses.pieces(blocks, recipe.sound[0]):
-        with _wav(Path(job.folder) / sound_file(len(times))) as write:
+        with wav.writer(Path(job.folder) / sound_file(len(times))) as write:
             write(samples)
         times.append((recipe.start_s + at / SAMPLE_RATE, recipe.start_s + (at + len(samples)) / SAMPLE_RATE))
     return times
 
 
-def _write_pieces(folder: Path, lengths: tuple[int, ...], blocks: Iterator[sound.Samples]) -> None:
+def _write_pieces(folder: Path, lengths: tuple[int, ...], blocks: Iterator[wav.Samples]) -> None:
     rest = np.zeros(0, np.float32)
     for number, left in enumerate(lengths):
-        with _wav(folder / sound_file(number)) as write:
+        with wav.writer(folder / sound_file(number)) as write:
             while left:
                 block = rest if rest.size else next(blocks)
                 write(block[:left])
@@ -114,7 +105,7 @@ def _write_pieces(folder: Path, lengths: tuple[int, ...], blocks: Iterator[sound
     next(blocks, None)  # to its end, where it reports damage
 
 
-def write_clip(path: Path, recipe: Recipe, frames: list[bytes], samples: sound.Samples | None) -> None:
+def write_clip(path: Path, recipe: Recipe, frames: list[bytes], samples: wav.Samples | None) -> None:
     """The frames play at the sampling rate, so that a frame's index gives its time.
 
     The samples are floats because vLLM's PyAV loader does not scale integers: 16-bit sound would

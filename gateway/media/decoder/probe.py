@@ -12,7 +12,8 @@ from av.stream import Disposition, Stream
 from msgspec.structs import replace
 
 from gateway.errors import ApiError, bad_media, too_large
-from gateway.media.decoder import stills
+from gateway.families import SAMPLE_RATE
+from gateway.media.decoder import stills, wav
 from gateway.media.decoder.container import Clock, demux, open_input
 from gateway.media.decoder.render import HDR_TRANSFERS
 from gateway.media.messages import Limits, Probe, ProbeJob, Tracks, VideoTrack
@@ -38,6 +39,9 @@ def probe(job: ProbeJob) -> Probe:
     if job.is_list:
         return stills.probe_list(job.paths, job.limits)
     path = job.paths[0]
+    if sound_s := wav.length(path) / SAMPLE_RATE:
+        _check_length(sound_s, job.limits)
+        return Probe("audio", sound_s=sound_s, tracks=Tracks(0, True, None, 0, plain_wav=True))
     if found := stills.probe(path, job.limits):
         return found
     try:

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import av
 import numpy as np
 from av.audio.stream import AudioStream
-from numpy.typing import NDArray
 
 from gateway.errors import bad_media
 from gateway.families import SAMPLE_RATE
+from gateway.media.decoder import wav
 from gateway.media.decoder.container import open_input, timed_packets
+from gateway.media.decoder.wav import Samples
 from gateway.media.messages import Tracks
-
-Samples = NDArray[np.float32]
 
 _JITTER_S = 0.1  # timestamps that stray less are noise, not a gap
 _RUN_IN_S = 0.5  # codecs need some earlier packets before their output is right
@@ -25,7 +24,11 @@ def blocks(
     """Exactly `total` samples from `start_s`. Gaps, and all after `end_s`, are silence."""
     audible = min(total, round((end_s - start_s) * SAMPLE_RATE) + 1)
     done = 0
-    for at, block in _placed(path, tracks, start_s, end_s, notes):
+    if tracks.plain_wav:
+        placed = wav.read(path, round(start_s * SAMPLE_RATE), audible, _BLOCK_SAMPLES)
+    else:
+        placed = _placed(path, tracks, start_s, end_s, notes)
+    for at, block in placed:
         yield from _silence(min(at, audible) - done)
         done = max(done, min(at, audible))
         if at <= done and (block := block[done - at : max(0, audible - at)]).size:
