@@ -126,7 +126,7 @@ QwenPart:
     video:
       anyOf:
         - *source
-        - {type: array, items: *source, minItems: 1, maxItems: 4096, description: A video's frames.}
+        - {type: array, items: *source, minItems: 1, maxItems: 8192, description: A video's frames.}
     image: *source
 
 AnthropicPart:
