@@ -6,7 +6,7 @@ import sys
 SECTIONS = ("video", "fidelity", "nvdec", "relay", "affinity")
 
 if __name__ == "__main__":
-    if set(sys.argv[1:]) - {*SECTIONS, "soak"}:
-        sys.exit(f"Choose from {', '.join(SECTIONS)} (the default is all of these) and soak.")
+    if set(sys.argv[1:]) - {*SECTIONS, "soak", "limits"}:
+        sys.exit(f"Choose from {', '.join(SECTIONS)} (the default is all of these), soak and limits.")
     for name in sys.argv[1:] or SECTIONS:
         importlib.import_module(f"benchmarks.{name}").run()

@@ -93,13 +93,12 @@ class Store:
 
     def usage(self, owner: str) -> tuple[int, int]:
         """Files and bytes. One content counts once."""
-        sizes = {}
-        paths = list((self._root / "owners" / owner).glob("*.data"))
-        for path in paths:
-            with contextlib.suppress(FileNotFoundError):
-                status = path.stat()
-                sizes[status.st_ino] = status.st_size
-        return len(paths), sum(sizes.values())
+        sizes, count = {}, 0
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._root / "owners" / owner) as entries:
+            for entry in (entry for entry in entries if entry.name.endswith(".data")):
+                with contextlib.suppress(FileNotFoundError):
+                    sizes[entry.inode()], count = entry.stat().st_size, count + 1
+        return count, sum(sizes.values())
 
     def add(
         self,
