@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gateway.access import Access, owner_of
+from gateway.access import Access
 from gateway.allowance import Allowance
 from gateway.api import info, node, rest
 from gateway.api.audio import Audio
@@ -55,7 +55,7 @@ class App:
         self.config = config
         self._is_node = is_node
         config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        store = self._store = Store(config.data_dir / "files")
+        store = Store(config.data_dir / "files")
 
         def find_upload(owner: str, file_id: str) -> tuple[Path, str]:
             record, path = store.find(owner, file_id)
@@ -66,7 +66,7 @@ class App:
         self.fleet = Fleet(partial(canary.send, pipeline))
         pipeline.listen = partial(ears.listen, self.fleet, pipeline)
         self._access, self._allowance, self._recorder = Access(), Allowance(0), Recorder(_tracing())
-        self._files = Files(store, config.files, self.library.cache.drop_orphans)
+        self._files = Files(store, self.library.cache)
         self._sweeper: asyncio.Task[None] | None = None
 
         routers = [info.router(self.fleet, is_node=is_node)]
@@ -114,9 +114,6 @@ class App:
         cards = await asyncio.to_thread(gpu.detect)
         # A node passes bodies on unread, so its workers must not open the paths that those name.
         specs = worker_specs(config, cards, None if self._is_node else self.library.cache.root)
-        for key in config.keys:
-            if key.name:  # it keeps what it uploaded before it had one
-                await asyncio.to_thread(self._store.hand_over, owner_of(key, by_secret=True), owner_of(key))
         share = nvdec.share(cards, specs, config.media.gpu_decoders)
         # A worker that is starting measures the card's free memory, which must then hold still.
         self.library.decoders.gpu = lambda: None if self.fleet.is_changing() else share
@@ -125,9 +122,9 @@ class App:
         self._allowance.max_bytes = config.media.in_flight_bytes
         self._recorder.as_json = config.log_format == "json"
         self._recorder.expect(config.models)
-        self._files.settings = config.files
         self.asgi.public_metrics = config.public_metrics
         self.library.configure(config.media)
+        await self._files.configure(config)
         await self.fleet.apply(config, specs)
 
     async def close(self) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from gateway.access import Caller
 from gateway.allowance import Share
 
+_MAX_HEADER_CHARS = 1000
+
 
 class Call:
     def __init__(self, request_id: str, caller: Caller, share: Share) -> None:
@@ -28,6 +30,9 @@ class Call:
     async def progress(self, stage: str, done: int, total: int) -> None:
         if self.on_progress:
             await self.on_progress(stage, done, total)
+
+    def summarise(self, header: str, text: str) -> None:
+        self.headers[header] = text[:_MAX_HEADER_CHARS]
 
     def warn(self, param: str, losses: Iterable[str]) -> None:
         self.warnings |= dict.fromkeys((param, loss) for loss in losses)

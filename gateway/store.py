@@ -8,7 +8,7 @@ Format 1:
     blobs/BLAKE3               one for each content; removed when nothing else links to it
     incoming/                  uploads in progress, each locked by its writer
 
-Every method blocks; callers on the event loop use a thread, except for `find`.
+Every method blocks; callers on the event loop use a thread, except for `find` and `incoming`.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import os
 import re
 import secrets
 import shutil
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -83,13 +84,15 @@ class Store:
         """A path to write an upload to. It is gone afterwards, and `sweep` removes it after a crash."""
         path = self._root / "incoming" / secrets.token_hex(16)
         try:
-            with path.open("x") as lock:
+            lock = path.open("x")
+            try:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 yield path
+            finally:
+                path.unlink(missing_ok=True)
+                threading.Thread(target=lock.close).start()  # this frees the space, which may take seconds
         except OSError as error:
             raise no_space(error) from None
-        finally:
-            path.unlink(missing_ok=True)
 
     def usage(self, owner: str) -> tuple[int, int]:
         """Files and bytes. One content counts once."""

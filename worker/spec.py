@@ -63,12 +63,14 @@ class WorkerSpec:
         if self.media_dir:
             ours += ["--allowed-local-media-path", str(self.media_dir)]
         if not self.engine.on_cpu:
-            ours += ["--gpu-memory-utilization", str(self.utilization), "--max-model-len", "auto"]
+            ours += ["--max-model-len", "auto"]
             tensor = len(self.gpus) // stages_and_copies(flags.parse(self.args))
             ours += ["--tensor-parallel-size", str(tensor)] if tensor > 1 else []
         if self.sleeps:
             ours += ["--enable-sleep-mode"]
-        return flags.parse(ours, self.args)
+        # Last, because a value in `args` has become the share, and may have been shrunk since.
+        memory = [] if self.engine.on_cpu else ["--gpu-memory-utilization", str(self.utilization)]
+        return flags.parse(ours, self.args, memory)
 
     def command(self, model: str, socket: Path) -> list[str]:
         return [

@@ -105,7 +105,9 @@ class Worker:
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
-        await self._leave()
+        with contextlib.suppress(TimeoutError):  # a neighbour's long start must not hold up a reload
+            await asyncio.wait_for(self._leave(), self.drain_s + _STOP_GRACE_S)
+        await self._stop()
         self._sharing.release(self.spec)
         self.state = State.STOPPED
 
@@ -192,6 +194,9 @@ class Worker:
             except TimeoutError:
                 late = f"vLLM was still {self.phase} after {spec.start_timeout_s:g} s (`start_timeout_s`)"
                 raise await server.fault(late) from None
+            except asyncio.CancelledError:
+                await self._stop(_STOP_GRACE_S)  # before a neighbour starts, and measures the free memory
+                raise
         return Event.UP
 
     async def _prove(self, server: Server) -> None:

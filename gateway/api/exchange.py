@@ -13,7 +13,6 @@ from gateway.errors import ApiError, too_large
 JSON = "application/json"
 EVENTS = "text/event-stream; charset=utf-8"
 _STALL_S = 60
-_MAX_WARNING_CHARS = 1000
 _EXPOSED = b"x-request-id, x-avgate-media, x-avgate-warning, x-avgate-windows, server-timing, retry-after"
 
 
@@ -97,9 +96,7 @@ class Exchange:
             call = self.call
             headers = message["headers"] = [*message["headers"], (b"x-request-id", call.id.encode())]
             if call.warnings:
-                call.headers["x-avgate-warning"] = "; ".join(map(": ".join, call.warnings))[
-                    :_MAX_WARNING_CHARS
-                ]
+                call.summarise("x-avgate-warning", "; ".join(map(": ".join, call.warnings)))
             for name, value in call.headers.items():
                 headers.append((name.encode(), value.encode("ascii", "replace")))
             if call.phases:

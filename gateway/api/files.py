@@ -1,12 +1,9 @@
 """/v1/files: upload once, ask many times."""
 
 import asyncio
-import contextlib
 import itertools
 import logging
-import os
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from email.utils import formatdate
 from typing import Annotated, Literal
 
@@ -15,10 +12,12 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
+from gateway.access import owner_of
 from gateway.api import forms
 from gateway.api.exchange import Exchange
 from gateway.config import schema
 from gateway.errors import ApiError, invalid, too_large
+from gateway.media.cache import Cache
 from gateway.media.spool import Spool
 from gateway.store import Record, Store, over_quota
 
@@ -77,16 +76,14 @@ def _lifetime_s(fields: dict[str, str]) -> int | None:
 
 
 class Files:
-    def __init__(
-        self, store: Store, settings: schema.Files, drop_orphans: Callable[[], Awaitable[None]]
-    ) -> None:
-        self.settings = settings
-        self._store = store
-        self._drop_orphans = drop_orphans  # removes what was prepared from files that are gone
+    def __init__(self, store: Store, cache: Cache) -> None:
+        self._store, self._cache = store, cache
+        self._settings = schema.Files()
+        self._heirs: dict[str, str] = {}
         self._arriving: Counter[str] = Counter()
 
     async def upload(self, exchange: Exchange) -> None:
-        caller, settings = exchange.call.caller, self.settings
+        caller, settings = exchange.call.caller, self._settings
         quota_bytes = (caller.key and caller.key.quota_bytes) or settings.quota_bytes
         count, used_bytes = await asyncio.to_thread(self._store.usage, caller.owner)
         if count >= settings.max_files:
@@ -101,9 +98,9 @@ class Files:
             over = too_large(f"A file is limited to {settings.max_file_bytes.human_readable()}.")
         max_bytes = min(free_bytes, settings.max_file_bytes)
         reserved = max(0, min(max_bytes, exchange.declared_bytes or max_bytes))
-        with self._store.incoming() as path:
-            self._arriving[caller.owner] += reserved
-            try:
+        self._arriving[caller.owner] += reserved
+        try:
+            with self._store.incoming() as path:
                 with Spool(path) as spool:
                     form = await forms.read(exchange, spool, max_bytes, over)
                 if not spool.size:
@@ -116,20 +113,32 @@ class Files:
                 record = await asyncio.to_thread(
                     self._store.add, caller.owner, path, form.digest, *details, quota_bytes
                 )
-                await exchange.reply(_public(record).model_dump_json().encode())
-            finally:
-                self._arriving[caller.owner] -= reserved
-                with contextlib.suppress(OSError):  # freeing gigabytes would stall the event loop
-                    await asyncio.to_thread(os.truncate, path, 0)
+        finally:
+            self._arriving[caller.owner] -= reserved
+        await exchange.reply(_public(record).model_dump_json().encode())
+
+    async def configure(self, config: schema.Config) -> None:
+        self._settings = config.files
+        self._heirs = {owner_of(key, by_secret=True): owner_of(key) for key in config.keys if key.name}
+        await self._hand_over()
+
+    async def _hand_over(self) -> None:
+        """A key keeps what it uploaded before it had a name, or on a gateway that has yet to learn it."""
+        for owner, heir in self._heirs.items():
+            try:
+                await asyncio.to_thread(self._store.hand_over, owner, heir)
+            except OSError as error:
+                log.warning("Could not move a key's files to its name: %s", error)
 
     async def keep_sweeping(self) -> None:
         while True:
             try:
                 await asyncio.to_thread(self._store.sweep)
-                await self._drop_orphans()
+                await self._cache.drop_orphans()
             except OSError as error:
                 log.warning("Could not remove expired files: %s", error)
             await asyncio.sleep(_SWEEP_S)
+            await self._hand_over()
 
     def router(self) -> APIRouter:
         router, store = APIRouter(prefix="/v1/files", tags=["Files"]), self._store
@@ -170,9 +179,9 @@ class Files:
         @router.delete("/{file_id}")
         async def delete_file(request: Request, file_id: str) -> FileDeleted:
             owner = request.scope["caller"].owner
-            record, _ = store.find(owner, file_id)
+            record, path = store.find(owner, file_id)
             await asyncio.to_thread(store.delete, owner, record)
-            await self._drop_orphans()
+            self._cache.forget(str(path))
             return FileDeleted(id=record.id)
 
         return router

@@ -159,8 +159,10 @@ async def _reload(app: App, read_config: Callable[[], Config], asked: asyncio.Ev
         asked.clear()
         try:
             await app.reload(await asyncio.to_thread(read_config))
-        except (ConfigError, OSError) as error:
+        except ConfigError as error:
             log.error("The config was not reloaded, and nothing changed: %s", error)
+        except Exception:  # later reloads must still work
+            log.exception("The config was reloaded only in part")
         else:
             logs.configure(app.config.log_format)
             log.info("The config was reloaded")

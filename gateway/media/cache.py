@@ -135,8 +135,13 @@ class Cache:
             await asyncio.wait(removals)  # they go on even if this request is cancelled
         return bool(removals)
 
+    def forget(self, upload: str) -> None:
+        """Remove what was made from an upload, as soon as it is not in use."""
+        self._doomed.update(name for name, uploads in self._uploads.items() if upload in uploads)
+        self._evict()
+
     async def drop_orphans(self) -> None:
-        """Remove what was made from uploads that any gateway has deleted, as soon as it is not in use."""
+        """The same for uploads that expired, or that another gateway deleted."""
         made = list(self._uploads.items())
         orphans = await asyncio.to_thread(
             lambda: [name for name, uploads in made if not all(map(os.path.exists, uploads))]

@@ -1,5 +1,6 @@
 """How much of the context a request's text and answer leave for its media."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,14 @@ async def tokenize(backend: Backend, request: dict[str, Any]) -> int | None:
         return None
 
 
+def _strings(node: object) -> Iterator[str]:
+    if isinstance(node, str):
+        yield node
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _strings(child)
+
+
 async def measure(
     body: dict[str, Any], extra_text: list[str], context: int, backend: Backend, *, generates: bool
 ) -> Budget:
@@ -57,8 +66,7 @@ async def measure(
     if field := next((field for field in fields.OUTPUT_LIMITS if body.get(field) is not None), None):
         output = max(0, fields.whole_number(body, field))
 
-    strings = list(extra_text)
-    slots.fill(body | {"tools": None}, lambda _: [], lambda text: strings.append(text) or text)  # type: ignore[func-returns-value]
+    strings = [*extra_text, *_strings([body.get(key) for key in (*slots.ROOTS, "instructions")])]
     turns = body.get("messages") or body.get("input")
     overhead = _TEMPLATE_TOKENS + _MESSAGE_TOKENS * (len(turns) if isinstance(turns, list) else 1)
     if body.get("tools"):

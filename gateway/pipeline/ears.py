@@ -15,7 +15,7 @@ from gateway.pipeline import speech
 from gateway.pipeline.answer import Pipeline
 from gateway.pipeline.fanout import each
 from gateway.pipeline.prompt import Item, Question
-from gateway.rewrite.upstream import without_special_tokens
+from gateway.rewrite.placeholders import without_special_tokens
 from gateway.routing.backend import Backend
 
 _FILE = "transcript.json"

@@ -15,6 +15,7 @@ from gateway.pipeline.budget import Budget
 from gateway.pipeline.endpoints import Endpoint
 from gateway.recent import Recent
 from gateway.rewrite import slots, upstream
+from gateway.rewrite.placeholders import without_placeholders
 from gateway.routing.backend import Backend
 
 
@@ -97,7 +98,10 @@ class Prompt:
                 for each in by_slot[slot].sequence()
             ]
 
-        body = slots.fill(self.body, parts_for, upstream.without_placeholders)
+        in_prompt = {
+            key: self.body[key] for key in (*slots.ROOTS, "instructions", "tools") if key in self.body
+        }
+        body = slots.fill(self.body | without_placeholders(in_prompt), parts_for)
         clips = [
             part.plan.recipe for part in self.parts if part.plan.recipe and part.plan.recipe.form == "clip"
         ]

@@ -7,7 +7,6 @@ from gateway.call import Call
 from gateway.families import SAMPLE_RATE
 from gateway.pipeline.prompt import Part, Prompt
 
-_MAX_HEADER_CHARS = 1000
 UNHEARD = "the sound is not heard: the model is deaf, and has no `ears`"
 UNSEEN = "the picture is left out: the model cannot see"
 
@@ -75,7 +74,7 @@ def _summary(part: Part) -> str:
 
 
 def add_headers(call: Call, prompt: Prompt) -> None:
-    call.headers["x-avgate-media"] = ", ".join(map(_summary, prompt.parts))[:_MAX_HEADER_CHARS]
+    call.summarise("x-avgate-media", ", ".join(map(_summary, prompt.parts)))
     for part in prompt.parts:
         call.warn(part.item.slot.param, warnings(part))
 

@@ -18,6 +18,7 @@ from gateway.pipeline.answer import Pipeline
 from gateway.pipeline.ears import clock
 from gateway.pipeline.prompt import Item, Question
 from gateway.rewrite import slots, upstream
+from gateway.rewrite.placeholders import without_special_tokens
 from gateway.routing.relay import Reply
 
 _OVERLAP_S = 5  # so that a phrase at a cut is whole in one of the two windows
@@ -170,9 +171,7 @@ class _Windows:
         text = (completion["choices"][0]["message"].get("content") or "").strip()
         tokens = usage.get("completion_tokens", self._note_tokens) + _NOTE_LABEL_TOKENS
         return (
-            []
-            if _NOTHING.fullmatch(text)
-            else [_Note(start_s, end_s, upstream.without_special_tokens(text), tokens)]
+            [] if _NOTHING.fullmatch(text) else [_Note(start_s, end_s, without_special_tokens(text), tokens)]
         )
 
     def _about(self, notes: list[_Note], instruction: str) -> Question:

@@ -3,12 +3,9 @@
 vLLM goes by a part's keys, not its type, so no part with a media key may reach it as it came.
 """
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-import msgspec
 
 from gateway.errors import invalid, too_large
 from gateway.parts import Options, Reference
@@ -130,30 +127,15 @@ class _Finder:
         return self._strings.claim(value)
 
 
-def fill(
-    body: dict[str, Any], parts_for: Callable[[Slot], list[Any]], text: Callable[[str], str] = str
-) -> dict[str, Any]:
-    """A copy of the body with parts for each slot, and each string of the prompt passed through `text`."""
+def fill(body: dict[str, Any], parts_for: Callable[[Slot], list[Any]]) -> dict[str, Any]:
+    """A copy of the body with parts for each slot."""
 
     def copy(node: Any) -> Any:
         if isinstance(node, list):
             return [new for old in node for new in (parts_for(old) if isinstance(old, Slot) else [copy(old)])]
-        if isinstance(node, dict):
-            return {
-                text(key): copy(_unescaped(value) if key == "arguments" else value)
-                for key, value in node.items()
-            }
-        return text(node) if isinstance(node, str) else node
+        return {key: copy(value) for key, value in node.items()} if isinstance(node, dict) else node
 
-    return body | {root: copy(body[root]) for root in (*ROOTS, "instructions", "tools") if root in body}
-
-
-def _unescaped(arguments: object) -> object:
-    """A tool call's JSON as vLLM will read it, with no character hidden in an escape."""
-    if isinstance(arguments, str) and "\\u" in arguments:
-        with contextlib.suppress(ValueError, RecursionError):
-            return msgspec.json.encode(msgspec.json.decode(arguments)).decode()
-    return arguments
+    return body | {root: copy(body[root]) for root in ROOTS if root in body}
 
 
 def move_to_user_turns(body: dict[str, Any], dialect: Dialect) -> None:

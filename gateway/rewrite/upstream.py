@@ -1,28 +1,11 @@
 """Writes the parts and kwargs that make vLLM take prepared media exactly as it is."""
 
-import re
 from typing import Any, Literal
 
 from gateway.families import Profile
 from gateway.parts import Piece
 
 Dialect = Literal["chat", "responses", "messages"]
-
-# Text that a tokenizer would read as a media placeholder moves the media, or kills the engine.
-# Templates join parts, so the beginning of one at the end of a text counts too.
-_PLACEHOLDERS = re.compile(
-    r"<(?=\|(?:(?:image|video|audio|vision)_\w+|IMAGE|VIDEO|AUDIO)\|>|image>|video>|\|?\w*+\|?\s*+\Z)"
-)
-_SPECIAL_TOKENS = re.compile(r"<(?=[|/\w])")
-
-
-def without_placeholders(text: str) -> str:
-    return _PLACEHOLDERS.sub("<\u200b", text) if "<" in text else text
-
-
-def without_special_tokens(text: str) -> str:
-    """For words that came out of a recording: no model's special token, and no tag, survives."""
-    return _SPECIAL_TOKENS.sub("<\u200b", text)
 
 
 def text_part(text: str, dialect: Dialect) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Outgoing:
 class Reply:
     """Owns its connection and its lease until `close`."""
 
-    def __init__(self, response: aiohttp.ClientResponse, backend: Backend, model: str) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, backend: Backend, model: str, path: str) -> None:
         self.backend = backend
         self.content_type = response.headers.get("Content-Type", "application/json")
         self.streamed = self.content_type.startswith("text/event-stream")
@@ -49,6 +49,7 @@ class Reply:
         self.lease: Lease | None = None
         self.on_end: Callable[[ApiError | None], Awaitable[object]] | None = None  # of a stream
         self._response, self._model = response, model
+        self._may_abort = path.endswith("/completions")  # other replies may hold a client's own JSON
         self._rest = b""
         self._failure: ApiError | None = None
 
@@ -56,7 +57,7 @@ class Reply:
         """Waits for the first output: vLLM sends 200 and announcements before it has done anything."""
         if not self.streamed:
             self.first = await self._response.read()
-            if _ABORTED in self.first:
+            if self._may_abort and _ABORTED in self.first:
                 raise WorkerLost
             return
         while events := await self.more():
@@ -93,7 +94,7 @@ class Reply:
         for number, event in enumerate(events):
             if event.startswith(_ERROR_EVENTS):
                 self._failure = translate(200, event.partition(b"data:")[2], self._model)
-            elif _ABORTED in event:
+            elif self._may_abort and _ABORTED in event:
                 self._failure = WorkerLost()
             if self._failure:
                 return b"".join(earlier + b"\n\n" for earlier in events[:number])
@@ -122,7 +123,7 @@ async def exchange(backend: Backend, request: Outgoing) -> Reply:
         raise _Undelivered from None
     except (aiohttp.ClientError, ConnectionError):
         raise WorkerLost from None
-    reply = Reply(response, backend, request.model)
+    reply = Reply(response, backend, request.model, request.path)
     backend.responses.add(response)
     try:
         if response.status != 200:

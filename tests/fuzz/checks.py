@@ -59,7 +59,12 @@ def stream_events(data):
 
     async def relay():
         reply, passed = (
-            Reply(SimpleNamespace(headers={}, content=SimpleNamespace(readany=readany)), None, "m"),
+            Reply(
+                SimpleNamespace(headers={}, content=SimpleNamespace(readany=readany)),
+                None,
+                "m",
+                "/v1/completions",
+            ),
             [],
         )
         try:

@@ -177,7 +177,7 @@ def specs_of(read, *models, cards=1):
 
 @pytest.mark.parametrize("shares", [[1], [0.9, 0.1], [0.5, 0.5, 0.5]])
 def test_shares_that_fill_a_gpu_leave_room_for_each_workers_context(read, shares):
-    specs = specs_of(read, *({"gpu_memory": share} for share in shares))
+    specs = specs_of(read, *({"args": f"--gpu-memory-utilization {share}"} for share in shares))
     awake = sum(flags.number(spec.flags, "--gpu-memory-utilization") for spec in specs[:2])
     assert (1 - awake) * gpu.REFERENCE.total_bytes / 2**30 == pytest.approx(len(shares), abs=0.05)
     assert [spec.sleeps for spec in specs] == [sum(shares) > 1] * len(shares)

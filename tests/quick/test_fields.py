@@ -63,7 +63,7 @@ def test_media_in_a_system_prompt_reaches_the_user_turn_on_every_route(gateway, 
 
 
 def test_a_placeholder_cannot_be_put_together_from_parts_keys_or_escapes(gateway, shared_lab):
-    arguments = r'{"a": "\u003c|video_pad|>"}'
+    arguments = r'{"b": NaN, "a": "\u003c|video\u005Fpad|>"}'
     call = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}
     tools = [{"function": {"parameters": {"<|video_pad|>": 1}}}]
     gateway.post(messages=[call, user("<|video", "_pad|>", "<", "|video_pad|>", part(clip()))], tools=tools)
@@ -73,6 +73,15 @@ def test_a_placeholder_cannot_be_put_together_from_parts_keys_or_escapes(gateway
     rendered += json.loads(called["tool_calls"][0]["function"]["arguments"])["a"]
     rendered += "".join(sent["tools"][0]["function"]["parameters"])
     assert (rendered.count("<|video_pad|>"), rendered.replace("\u200b", "").count("<|video_pad|>")) == (0, 4)
+
+
+def test_text_that_only_looks_like_the_start_of_one_is_unchanged(gateway, shared_lab):
+    tools = [{"function": {"parameters": {"enum": ["<", "<18", "<="]}}}]
+    gateway.post(IMAGE, "Is a<b", tools=tools)
+    assert (shared_lab.last()["tools"], shared_lab.last()["messages"][0]["content"][1]["text"]) == (
+        tools,
+        "Is a<b",
+    )
 
 
 def test_on_anthropics_routes_an_image_differs_by_key_and_by_route(gateway, shared_lab):

@@ -115,8 +115,12 @@ def test_speech_is_cut_in_its_pauses():
         media.tone(30, 60, 16000),
         np.random.default_rng(0).normal(0, 0.05, 480000),
         media.beep(30, 5, 16000),
+        np.convolve(
+            np.random.default_rng(0).normal(0, 0.01, 480000),
+            np.exp(-np.arange(400) / 13) * np.arange(400) / 13,
+        ),
     ],
-    ids=["silence", "hum", "hiss", "beep"],
+    ids=["silence", "hum", "hiss", "beep", "rumble"],
 )
 def test_what_is_not_speech_makes_no_piece(samples):
     assert pieces(samples.astype(np.float32)) == []
@@ -145,3 +149,9 @@ def test_a_wav_that_needs_no_decoder_gives_the_samples_that_one_would(options):
 def test_a_wav_whose_outer_size_is_too_small_is_heard_to_its_end():
     plain = media.wav(media.tone(2, 440, 16000))
     assert abs(Decoded(plain[:4] + (1000).to_bytes(4, "little") + plain[8:]).samples[-1000:]).max() > 0.3
+
+
+def test_a_wav_that_ends_in_half_a_sample_is_read():
+    plain = media.wav(media.tone(1, 440, 16000))
+    odd = plain.replace(b"data" + (32000).to_bytes(4, "little"), b"data" + (31999).to_bytes(4, "little"))
+    assert (odd != plain, len(Decoded(odd).samples)) == (True, 16000)

@@ -17,22 +17,27 @@ _FLOOR_DB = -66
 _RISE_DB = 3  # over a tenth of a second, in the voice's band, steady noise varies by less
 _CLEAR_DB = 20  # with less, the first and last words may be hidden in the noise
 _BAND = slice(6, 69)  # 300 to 3,400 Hz, in a frame's bins of 50 Hz
-_TILT = np.arange(_BAND.start, _BAND.stop) / 12  # or a few low bins would rule a rumble, and waver
 _SMOOTHED_FRAMES = 5
 _MIN_ACTIVE_FRAMES = 5
 
 
-def _power(samples: Samples) -> NDArray[np.float32]:
-    """Of each frame, in the band of the voice, which leaves out hum, wind and most of a hiss."""
+def _spectra(samples: Samples) -> NDArray[np.float64]:
+    """Each frame's power at each frequency of the voice, which leaves out most hum, wind and hiss."""
     frames = samples[: len(samples) // _FRAME * _FRAME].reshape(-1, _FRAME)
     window = np.hanning(_FRAME)
     spectra = np.abs(np.fft.rfft(frames * window)[:, _BAND]) ** 2
-    return np.asarray(spectra @ _TILT * 2 / (_FRAME * (window @ window)) + 1e-10, np.float32)
+    return np.asarray(spectra * 2 / (_FRAME * (window @ window)) + 1e-12)
+
+
+def _smoothed_db(power: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(
+        10 * np.log10(np.convolve(power, np.ones(_SMOOTHED_FRAMES) / _SMOOTHED_FRAMES, "valid"))
+    )
 
 
 def _cut(samples: Samples) -> int:
     """The middle of the quietest stretch after the first third."""
-    power = np.sqrt(_power(samples))
+    power = np.sqrt(_spectra(samples).sum(axis=1))
     skipped = len(power) // 3
     loudness = np.convolve(power[skipped:], np.hanning(_PAUSE_FRAMES), "valid")
     latest_quietest = len(loudness) - 1 - int(loudness[::-1].argmin())
@@ -41,19 +46,24 @@ def _cut(samples: Samples) -> int:
 
 def _speech(samples: Samples) -> tuple[int, int] | None:
     """The span from just before the first activity to just after the last."""
-    power = _power(samples)
+    spectra = _spectra(samples)
+    power = spectra.sum(axis=1)
     if len(power) < _SMOOTHED_FRAMES + _MIN_ACTIVE_FRAMES:
         return None
-    level_db = 10 * np.log10(np.convolve(power, np.ones(_SMOOTHED_FRAMES) / _SMOOTHED_FRAMES, "valid"))
-    noise_db = np.percentile(level_db, 5)
-    active = np.flatnonzero(level_db > max(_FLOOR_DB, noise_db + _RISE_DB))
+    # Against each frequency's own noise, or the few loudest of a rumble would decide, and they waver.
+    # The median over its neighbours keeps a held note from passing for noise.
+    quietest = np.pad(np.percentile(spectra, 20, axis=0), 3, "edge")
+    noise = np.median(np.lib.stride_tricks.sliding_window_view(quietest, 7), axis=1)
+    rise_db = _smoothed_db((spectra / np.maximum(noise, noise.max() / 1e7)).mean(axis=1))
+    rise_db -= np.percentile(rise_db, 5)
+    active = np.flatnonzero((rise_db > _RISE_DB) & (_smoothed_db(power) > _FLOOR_DB))
     if len(active) < _MIN_ACTIVE_FRAMES:
         return None
     first, last = int(active[0]) + _SMOOTHED_FRAMES - 1, int(active[-1])
     inside = 10 * np.log10(power[first : last + 1])
     if np.percentile(inside, 95) - np.percentile(inside, 10) < 3:  # one beep
         return None
-    if level_db.max() < noise_db + _CLEAR_DB:
+    if rise_db.max() < _CLEAR_DB:
         return 0, len(samples)
     return max(0, first - _MARGIN_FRAMES) * _FRAME, min(len(samples), (last + _MARGIN_FRAMES) * _FRAME)
 

@@ -168,7 +168,8 @@ def _render(image: Image.Image, canvas: tuple[int, int]) -> Image.Image:
     )
     if colour := _hdr(image):
         codes = np.asarray(scaled.convert("RGB"), np.uint16) * 257
-        scaled = Image.fromarray(tone_map(codes, colour[1], wide_gamut=colour[0] != 1))
+        mapped = Image.fromarray(tone_map(codes, colour[1], wide_gamut=colour[0] != 1))
+        scaled = Image.merge(scaled.mode, (*mapped.split(), *scaled.split()[3:]))
     if orientation in _TURNS:
         scaled = scaled.transpose(_TURNS[orientation])
     scaled.info.clear()

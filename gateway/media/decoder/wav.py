@@ -31,7 +31,8 @@ def read(path: str, start: int, count: int, block: int) -> Iterator[tuple[int, S
     with wave.open(path, "rb") as source:
         source.setpos(min(start, source.getnframes()))
         for at in range(0, count, block):
-            yield at, np.frombuffer(source.readframes(block), "<i2") / np.float32(_FULL_SCALE)
+            data = source.readframes(block)
+            yield at, np.frombuffer(data, "<i2", len(data) // 2) / np.float32(_FULL_SCALE)
 
 
 @contextlib.contextmanager
