@@ -11,7 +11,7 @@ import psutil
 
 from worker import checkpoint, engines, flags, gpu
 from worker.errors import WorkerError
-from worker.progress import Progress, signature
+from worker.health import until_unwell
 from worker.server import Server
 from worker.sharing import Sharing
 from worker.spec import WorkerSpec
@@ -229,7 +229,10 @@ class Worker:
 
     async def _watch(self) -> Event:
         ready_at = busy_at = time.monotonic()
-        health = asyncio.create_task(self._check_health())
+        assert self._server
+        health = asyncio.create_task(
+            until_unwell(self._server, lambda: self.spec, self.traffic.ping, self._weight_bytes)
+        )
         try:
             while not health.done():
                 await self._tick()
@@ -247,49 +250,10 @@ class Worker:
         finally:
             health.cancel()
         if (complaint := health.result()) is None:
+            limit = f"{self.spec.max_memory_bytes:,} bytes"
+            self.error = WorkerError(f"vLLM passed its host-memory limit of {limit}")
             return Event.BLOATED
-        assert self._server
         raise await self._server.fault(complaint)
-
-    async def _check_health(self) -> str | None:
-        """Returns why the engine must be killed, or None if it must be recycled."""
-        server = self._server
-        assert server
-        progress = Progress(self.spec.stall_timeout_s, time.monotonic())
-        ping: asyncio.Task[bool] | None = None
-        try:
-            while True:
-                spec = self.spec  # a reload may change its limits
-                progress.stall_timeout_s, period_s = spec.stall_timeout_s, min(5, spec.stall_timeout_s / 20)
-                await asyncio.sleep(period_s)
-                metrics = await server.call("GET", "/metrics", period_s)
-                cpu_s = await asyncio.to_thread(server.group.total, lambda p: sum(p.cpu_times()[:2]))
-                now, before = time.monotonic(), progress.moved_at
-                progress.observe(now, None if metrics is None else signature(metrics), cpu_s)
-                if ping and ping.done():
-                    progress.moved_at, ping = now if ping.result() else progress.moved_at, None
-                if progress.moved_at != before and await server.call("GET", "/health", period_s) is not None:
-                    server.output.forget_errors()
-                if progress.frozen(now):
-                    return f"vLLM made no progress for {now - progress.moved_at:.0f} s"
-                if not ping and progress.needs_probe(now):
-                    ping = asyncio.create_task(self.traffic.ping())
-                if spec.max_memory_bytes and await self._memory_bytes() > spec.max_memory_bytes:
-                    self.error = WorkerError(
-                        f"vLLM passed its host-memory limit of {spec.max_memory_bytes:,} bytes"
-                    )
-                    return None
-        finally:
-            if ping:
-                ping.cancel()
-
-    async def _memory_bytes(self) -> float:
-        """Memory of its own: mapped weight files do not count, nor the copy that sleeping leaves."""
-        assert self._server
-        used = await asyncio.to_thread(
-            self._server.group.total, lambda p: (m := p.memory_info()).rss - m.shared
-        )
-        return used - (self._weight_bytes if self._server.has_slept else 0)
 
     async def _drain(self) -> None:
         """vLLM would end what is left with status 200 and half an answer, so we end it first."""

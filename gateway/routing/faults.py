@@ -45,6 +45,8 @@ def translate(status: int, body: bytes, model: str) -> ApiError:
     said = str(
         error.get("message") or error.get("error") or error.get("detail") or f"The worker answered {status}."
     )
+    if said.startswith("EngineCore encountered an issue"):
+        return WorkerLost()
     if "for ChatCompletionStreamResponse" in said:  # /v1/messages fails to read its own stream's error
         status, said = 500, _ENGINE_FAILED
     # Without the client's own words, which must not be taken for vLLM's.

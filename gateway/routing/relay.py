@@ -1,5 +1,6 @@
 """Sends a request to a worker and hands back its reply. Nothing is retried once the client may have bytes."""
 
+import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -20,7 +21,10 @@ _FATAL_STRIKES = 2
 _STRIKE_MEMORY_S = 3600
 _ERROR_EVENTS = (b'data: {"error"', b"event: error\n")
 _ABORTED = b'"finish_reason":"abort"'  # with status 200, from a server that stops or goes to sleep
-_ANNOUNCEMENTS = (b"event: response.created\n", b"event: response.in_progress\n", b"event: message_start\n")
+_ANNOUNCEMENT = re.compile(
+    rb"event: (response\.created|response\.in_progress|message_start)\n"
+    rb'|data: .*"delta":\{"role":"assistant","content":""\}'
+)
 
 
 @dataclass
@@ -62,7 +66,7 @@ class Reply:
             return
         while events := await self.more():
             self.first += events
-            if not all(event.startswith(_ANNOUNCEMENTS) for event in events.split(b"\n\n")[:-1]):
+            if not all(map(_ANNOUNCEMENT.match, events.split(b"\n\n")[:-1])):
                 return
 
     async def more(self) -> bytes:

@@ -133,7 +133,8 @@ def test_a_500_is_passed_on_without_its_echo_and_ejects_nobody(gateway, shared_l
 
 
 def test_a_confused_cache_gets_new_uuids_which_later_requests_keep(gateway, shared_lab):
-    assert [gateway.post(part(clip()), "!stale").status_code for _ in range(2)] == [200, 200]
+    replies = [gateway.post(part(clip()), "!stale", stream=stream) for stream in (True, False)]
+    assert [each.text.count("word") for each in replies] == [3, 3]
     first, retried, later = (
         each["body"]["messages"][0]["content"][0]["uuid"] for each in shared_lab.requests()[-3:]
     )

@@ -127,6 +127,7 @@ def test_renaming_the_model_leaves_a_tool_calls_arguments_alone():
     ("status", "said", "expected"),
     [
         (500, "This model's maximum context length is 8 tokens", (400, "context_length_exceeded", False)),
+        (200, "EngineCore encountered an issue. See stack trace", (503, "worker_lost", True)),
         (500, "Internal server error", (500, "worker_error", True)),
         (200, "3 validation errors for ChatCompletionStreamResponse", (500, "worker_error", True)),
         (

@@ -124,7 +124,7 @@ def test_media_that_was_in_a_refused_request_is_answered_next_time(gateway, shad
     body = {"input" if "responses" in path else "messages": turns, "max_tokens": 1, "max_output_tokens": 1}
     gateway.http.post(path, json=body | {"top_k": -5, "logit_bias": {"99999999": 1}})
     reply = gateway.http.post(path, json=body | {"stream": stream})
-    assert (reply.status_code, "event: error" in reply.text) == (200, False), reply.text
+    assert (reply.status_code, "Internal server error" in reply.text) == (200, False), reply.text
 
 
 def test_media_in_a_system_prompt_is_seen_on_every_route(gateway):

@@ -188,7 +188,12 @@ async def answer(request, body):
         return error(500, "Failed to apply the processor on data={'text': 'the whole prompt'}")
     if "stale" in orders and state["stale"] in (None, uuids):
         state["stale"] = uuids
-        return error(500, "Internal server error")
+        if not body.get("stream"):
+            return error(500, "Internal server error")
+        await reply.prepare(request)
+        await reply.write(event({"choices": [{"delta": {"role": "assistant", "content": ""}}]}))
+        await reply.write(event({"error": {"message": "Internal server error", "code": 500}}))
+        return reply
     if "grow" in orders:
         state["ballast"].append(b"x" * (300 << 20))
     if "busy" in orders:
