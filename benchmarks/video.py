@@ -178,7 +178,7 @@ def others(sides):
     rows, brief = [], (clips.SMALL_CLIP.name, "5 s of speech, WAV")
     for name, make in cases.items():
         first, again, alone_first, alone_again = sides.race(
-            make, 21 if name in brief else 1 if "hour" in name else 5
+            make, 21 if name in brief else 1 if "hour" in name else 3
         )
         rows.append([name, pair(first, alone_first), pair(again, alone_again)])
     table.show("Other media: avgate / vLLM alone", ["File", "First question", "Follow-up"], rows)
