@@ -1,6 +1,5 @@
 """The media package's front: load, probe and prepare, each done once for the same content."""
 
-import asyncio
 import contextlib
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,10 +8,9 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 from cachetools import LRUCache
-from msgspec.structs import replace
 
 from gateway.config.schema import Media
-from gateway.media import cost, messages
+from gateway.media import cost, division, messages
 from gateway.media.cache import Cache
 from gateway.media.load import FindUpload, Loader
 from gateway.media.messages import Manifest, Probe, Recipe
@@ -115,22 +113,10 @@ class Library:
         return Prepared(folder, probe, recipe, source.owner)
 
     async def _decode(self, job: messages.PrepareJob, owner: str, *, long: bool) -> Manifest:
-        run, recipe = partial(self.decoders.run, result=Manifest, long=long, owner=owner), job.recipe
-        one_writer = (
-            recipe.interleaved and recipe.packing != "array"
-        )  # a movie has both in one stream of bytes
-        if (
-            not (long and recipe.sampling and recipe.sound and self.decoders.decodes_sound_apart)
-            or one_writer
-        ):
-            return await run(job)
-        sound = asyncio.create_task(run(replace(job, only="sound")))
-        try:
-            picture = await run(replace(job, only="picture"))
-            return replace(picture, notes=picture.notes + (await sound).notes)
-        finally:
-            sound.cancel()
-            await asyncio.gather(sound, return_exceptions=True)  # its decoder must stop writing the folder
+        run = partial(self.decoders.run, result=Manifest, long=long, owner=owner)
+        if long and self.decoders.sound_decoders:
+            return await division.run_divided(run, job, self.decoders.sound_decoders)
+        return await run(job)
 
     async def thumbnails(
         self, prepared: Prepared, *, full_size: bool = False, only: int | None = None

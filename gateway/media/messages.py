@@ -248,6 +248,7 @@ class PrepareJob(Struct, tag=True):
     gpu: int | None = None  # whose video engines to try first
     owner: str = ""
     only: Literal["picture", "sound"] | None = None  # set if another job makes the rest, in the same folder
+    sound_span: tuple[int, int] | None = None  # its first sample and its end, if other jobs make the rest
 
     @property
     def takes_frames(self) -> bool:

@@ -30,6 +30,7 @@ _STANDBY_AFTER_S = 0.5
 _TRIM_AFTER_S = 60
 _GPU_WAIT_S = 2
 _MANY_CORES = 8
+_MAX_SOUND_DECODERS = 6
 
 
 class DecoderPool:
@@ -38,9 +39,9 @@ class DecoderPool:
         self.gpu = gpu
         self._timeout_s = settings.decode_timeout_s
         cores = usable_cores()
-        # With many cores, a video's sound gets a process of its own, where it does not wait for the GIL.
-        self.decodes_sound_apart = cores >= _MANY_CORES
-        self._warm_count = 2 if self.decodes_sound_apart else 1
+        # With many cores, this many processes may share the sound of one recording. Otherwise it is 0.
+        self.sound_decoders = min(_MAX_SOUND_DECODERS, cores // 2) if cores >= _MANY_CORES else 0
+        self._warm_count = 2 if self.sound_decoders else 1
         host_bytes = host_memory().total_bytes
         self._memory_bytes = min(int(settings.decoder_memory_bytes), host_bytes // 2)
         default = min(_MAX_DEFAULT_DECODERS, cores * 3 // 4, host_bytes // _USUAL_DECODER_BYTES)

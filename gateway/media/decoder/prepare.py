@@ -70,24 +70,26 @@ def _prepare_sound(job: PrepareJob, notes: list[str]) -> wav.Samples | None:
     if not recipe.sound or job.only == "picture":
         return None
     assert job.probe.tracks
-    blocks = sound.blocks(
-        job.paths[0], job.probe.tracks, recipe.start_s, recipe.sound_end_s, sum(recipe.sound), notes
-    )
+    first, end = job.sound_span or (0, sum(recipe.sound))
+    start_s = recipe.start_s + first / SAMPLE_RATE
+    end_s = min(recipe.sound_end_s, recipe.start_s + end / SAMPLE_RATE)
+    blocks = sound.blocks(job.paths[0], job.probe.tracks, start_s, end_s, end - first, notes)
     if recipe.interleaved:
         return np.concatenate(list(blocks))
-    _write_pieces(Path(job.folder), recipe.sound, blocks)
+    _write_pieces(Path(job.folder), recipe.sound, first, blocks)
     return None
 
 
-def _write_pieces(folder: Path, lengths: tuple[int, ...], blocks: Iterator[wav.Samples]) -> None:
-    rest = np.zeros(0, np.float32)
-    for number, left in enumerate(lengths):
-        with wav.writer(folder / sound_file(number)) as write:
-            while left:
-                block = rest if rest.size else next(blocks)
-                write(block[:left])
-                rest, left = block[left:], max(0, left - block.size)
-    next(blocks, None)  # to its end, where it reports damage
+def _write_pieces(folder: Path, lengths: tuple[int, ...], first: int, blocks: Iterator[wav.Samples]) -> None:
+    """The blocks begin at the sample `first`, which is counted from the start of the first piece."""
+    number, at = 0, first
+    for block in blocks:
+        while block.size:
+            while at >= lengths[number]:
+                number, at = number + 1, at - lengths[number]
+            fitting = block[: lengths[number] - at]
+            wav.write(folder / sound_file(number), fitting, at, lengths[number])
+            block, at = block[fitting.size :], at + fitting.size
 
 
 def thumbnails(job: ThumbnailJob) -> list[bytes]:

@@ -29,8 +29,7 @@ def write_pieces(job: PrepareJob, notes: list[str]) -> list[tuple[float, float]]
         if len(samples) < _ONE_WORD_SAMPLES:
             missing = max(0, _LEAD_IN_SAMPLES - (spans[0][0] - at))
             at, samples = at - missing, np.pad(samples, (missing, 0))
-        with wav.writer(folder / sound_file(len(pieces))) as write:
-            write(samples)
+        wav.write(folder / sound_file(len(pieces)), samples, 0, len(samples))
         spans_s = tuple((time_s(start), time_s(end)) for start, end in spans)
         pieces.append(SpeechPiece(time_s(at), time_s(at + len(samples)), spans_s))
     speech_pieces.write(folder, pieces)

@@ -1,8 +1,10 @@
 """WAV as the models take it: 16-bit mono at 16 kHz. Voice clients send just that, and it needs no decoder."""
 
 import contextlib
+import os
+import struct
 import wave
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +36,11 @@ def read(path: str, start: int, count: int, block: int) -> Iterator[tuple[int, S
             yield at, np.frombuffer(data, "<i2", len(data) // 2) / np.float32(_FULL_SCALE)
 
 
-@contextlib.contextmanager
-def writer(path: Path) -> Iterator[Callable[[Samples], None]]:
-    with wave.open(str(path), "wb") as out:
-        out.setparams((*_FORMAT, 0, "NONE", ""))
-        yield lambda samples: out.writeframesraw(np.rint(samples * (_FULL_SCALE - 1)).astype("<i2").tobytes())
+def write(path: Path, samples: Samples, at: int, length: int) -> None:
+    """Writes from the sample `at` of a file of `length` samples. Several processes may each write a part."""
+    fields = struct.pack("<IHHIIHH", 16, 1, 1, SAMPLE_RATE, 2 * SAMPLE_RATE, 2, 16)
+    rest = b"WAVEfmt " + fields + b"data" + struct.pack("<I", 2 * length)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(b"RIFF" + struct.pack("<I", len(rest) + 2 * length) + rest)
+        file.seek(2 * at, os.SEEK_CUR)
+        file.write(np.rint(samples * (_FULL_SCALE - 1)).astype("<i2").tobytes())
