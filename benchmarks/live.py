@@ -29,11 +29,14 @@ LENGTH_S = float(os.environ.get("AVGATE_LIVE_S", 600))
 CROWD = int(os.environ.get("AVGATE_LIVE_SESSIONS", 50))
 TURN_S = 10  # from one question to the next
 TIMED_TURNS = 10
-FAST = 6  # on the stand-in, what is not timed is sent this many times as fast as it plays
+FAST = 6  # what is not timed is sent this many times as fast as it plays
 BYTES_PER_S = 2 * live.RATE
 DETECTED_AFTER_MS = 364  # from `audio_start_ms`: the padding, and the two frames that make a turn
 BRIEF = "Answer in one short sentence."
-LONG = "Whatever you are asked, tell a long story. !sentences=400 !pace=0.005"
+LONG = {
+    "instructions": "Whatever you are asked, tell a long story. !sentences=400 !pace=0.005",
+    "max_output_tokens": "inf",
+}
 
 
 def questions():
@@ -131,7 +134,7 @@ class User:
 
         No sound follows `response.done`, so that event's arrival is taken for the last sound's.
         """
-        await self.send("response.create", response={"instructions": LONG})
+        await self.send("response.create", response=LONG)
         self._arrivals.clear()
         await self.until("response.output_audio.delta")
         await self.play(live.silence(random.uniform(0.4, 0.6)))
@@ -143,7 +146,7 @@ class User:
 
         await self.send("input_audio_buffer.clear")
         await self.play(live.silence(0.3))
-        await self.send("response.create", response={"instructions": LONG})
+        await self.send("response.create", response=LONG)
         self._arrivals.clear()
         await self.until("response.output_audio.delta")
         cancelled_at = time.perf_counter()
@@ -152,12 +155,13 @@ class User:
         return ended_at - self._sent_at[onset], ended_at - detected_at, stopped_at - cancelled_at
 
 
-async def converse(url, key, script, sounds, chunk_s=0.02):
+async def converse(url, key, script, sounds, chunk_s=0.02, answer_tokens="inf"):
     headers = {"Authorization": f"Bearer {key}"}
     async with connect(url, additional_headers=headers, proxy=None, open_timeout=60) as socket:
         user = User(socket, sounds, camera_frame(), chunk_s)
         listening = asyncio.create_task(user.listen())
-        await user.send("session.update", session={"instructions": BRIEF, "output_modalities": ["audio"]})
+        settings = {"instructions": BRIEF, "output_modalities": ["audio"], "max_output_tokens": answer_tokens}
+        await user.send("session.update", session=settings)
         try:
             return user, await script(user)
         finally:
@@ -168,7 +172,7 @@ def spread(times_s):
     return [len(times_s), *(table.seconds(value) for value in np.percentile(times_s, [50, 90, 100]))]
 
 
-def time_one_session(url, key, sounds, speed):
+def time_one_session(url, key, sounds, speed, answer_tokens="inf"):
     async def script(user):
         await user.take_turn(speed, speed)  # which starts the voice
         for _ in range(TIMED_TURNS):
@@ -176,10 +180,10 @@ def time_one_session(url, key, sounds, speed):
         while user.sent_s < LENGTH_S:
             await user.take_turn(speed, speed)
         for _ in range(TIMED_TURNS):
-            await user.take_turn(1, speed)
+            await user.take_turn()
         return [await user.interrupt() for _ in range(TIMED_TURNS)]
 
-    user, interruptions = uvloop.run(converse(url, key, script, sounds))
+    user, interruptions = uvloop.run(converse(url, key, script, sounds, answer_tokens=answer_tokens))
     by_speech, by_detection, by_cancel = zip(*interruptions, strict=True)
     rows = [
         [

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import clips, table
-from benchmarks.gpu import cases, measure, sides
+from benchmarks.gpu import cases, live, measure, sides
 from tests.gpu import setup
 from tests.support.running import Lab
 from worker import gpu
@@ -21,26 +21,29 @@ FEWER_CORES = 8
 
 def _load(side, case):
     try:
-        rate, busy = measure.load(side, case)
+        rate, busy, usual = measure.load(side, case)
     except RuntimeError as error:  # vLLM opens a decoder for each request, and the GPU may have no room
         return f"Failed: {error}"
-    return f"{rate:.0f} a minute, GPU {busy:.0%} busy"
+    return f"{rate:.0f} a minute, GPU {busy:.0%} busy {usual.phases}"
 
 
 def of_either(side, *, load_only=False):
-    """A decoder that cannot read some file has no figure for it."""
+    """A decoder that cannot read some file has no figure for it. Load comes last, as it can break vLLM."""
     results = {"conversations": {}, "fewer cores": {}}
     videos = cases.videos()
     for case in [] if load_only else videos + cases.others():
         try:
-            measure.first_questions(side, case, 1)  # warms its decoder and kernels
+            (warming,) = measure.first_questions(side, case, 1)  # of its decoders and kernels
+            print(f"{case.name}, warming up: {table.seconds(warming.seconds)} {warming.phases}", flush=True)
             results["conversations"][case.name] = measure.conversation(side, case)
+            if case in videos:
+                with measure.on_cores(side, FEWER_CORES):
+                    timings = measure.first_questions(side, case, 2)
+                results["fewer cores"][case.name] = min(timing.seconds for timing in timings)
         except RuntimeError as error:
             print(f"{case.name} failed: {error}", flush=True)
     results["load"] = _load(side, videos[0])
     with measure.on_cores(side, FEWER_CORES):
-        for case in (each for each in videos if each.name in results["conversations"]):
-            results["fewer cores"][case.name] = min(measure.first_questions(side, case, 2))
         results["load on fewer cores"] = _load(side, videos[0])
     return results
 
@@ -48,16 +51,21 @@ def of_either(side, *, load_only=False):
 def of_avgate_only(side):
     rows = []
     for case in cases.shapes():
-        first_s, *warm_s = measure.first_questions(side, case, 4)
-        rows.append([case.name, table.seconds(first_s), table.seconds(statistics.median(warm_s))])
+        first, *warm = measure.first_questions(side, case, 4)
+        rows.append(
+            [
+                case.name,
+                *(f"{table.seconds(each.seconds)} {each.phases}" for each in (first, measure.median(warm))),
+            ]
+        )
     table.show("The first request of a shape after the start", ["Request", "First", "Warm"], rows)
 
     text_s, rows = measure.text(side), []
-    for case in (cases.others()[0], cases.videos()[0]):
+    for case in (*cases.others()[:2], cases.videos()[0]):
         first_s, prefill_s, again_s = side.after_upload(case)
         follow_up = f"{table.seconds(again_s)} ({again_s / text_s:.1f} times a text request)"
         rows.append([case.name, table.seconds(first_s), table.seconds(prefill_s), follow_up])
-    columns = ["Clip", "First question", "The engine's own time", "Follow-up"]
+    columns = ["File", "First question", "The engine's own time", "Follow-up"]
     table.show(
         f"By file id, 2 s after the upload. A text request takes {table.seconds(text_s)}", columns, rows
     )
@@ -101,10 +109,12 @@ def run():
     every_case, _ = cases.videos() + cases.others(), cases.shapes()  # this makes their files
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as running:
         lab = running.enter_context(Lab(Path(folder)))
-        avgate = sides.Avgate(lab.start({"qwen": setup.full_size()}).ready(setup.START_S))
+        gateway = lab.start({"qwen": setup.full_size(), "tts-1": live.voice()}).ready(setup.START_S)
+        avgate = sides.Avgate(gateway)
         of_avgate_only(avgate)
         ours, peers = of_either(avgate), {}
         plans, options = {case.name: avgate.plan(case) for case in every_case}, avgate.engine_options()
+        live.time_a_session(gateway)
         running.close()
         for name in names:
             with sides.alone(

@@ -29,7 +29,7 @@ def others():
         Case(NO_OPTIONS, clips.PHONE_CLIP.path),
         Case("12 MP photo", clips.photo()),
         Case("5 s of sound, WAV", clips.sound(5, "wav"), repeats=15),
-        Case("19 minutes of sound, MP3", clips.sound(19 * 60, "mp3"), repeats=1),
+        Case("19 minutes of sound, MP3", clips.sound(19 * 60, "mp3")),
     ]
 
 

@@ -14,10 +14,10 @@ from benchmarks.gpu import client
 from benchmarks.gpu.client import UnseenFile
 
 CLIENTS = 8
-LOAD_S = 8
+LOAD_S = 12
 
 
-def _median(timings):
+def median(timings):
     return sorted(timings, key=lambda timing: timing.seconds)[(len(timings) - 1) // 2]
 
 
@@ -28,12 +28,12 @@ def conversation(side, case):
         file = UnseenFile(case.path)
         bodies = [side.request(case, file, question) for question in ("What happens?", "And after that?")]
         runs.append([client.first_token(side.port, body) for body in bodies])
-    return [_median(column) for column in zip(*runs, strict=True)]
+    return [median(column) for column in zip(*runs, strict=True)]
 
 
 def first_questions(side, case, count):
     bodies = [side.request(case, UnseenFile(case.path), "What happens?") for _ in range(count)]
-    return [client.first_token(side.port, body).seconds for body in bodies]
+    return [client.first_token(side.port, body) for body in bodies]
 
 
 def text(side):
@@ -42,8 +42,8 @@ def text(side):
 
 
 def load(side, case):
-    """Clips a minute from eight clients, and the share of the time in which the GPU ran a kernel."""
-    samples, done = [], threading.Event()
+    """Eight clients' clips a minute, the share of time in which the GPU ran a kernel, and the median clip."""
+    samples, timings, done = [], [], threading.Event()
 
     def watch():
         pynvml.nvmlInit()
@@ -53,18 +53,16 @@ def load(side, case):
             samples.append(pynvml.nvmlDeviceGetUtilizationRates(card).gpu / 100)
 
     def ask(_):
-        count = 0
         while time.perf_counter() < began + LOAD_S:
-            count += len(first_questions(side, case, 1))
-        return count
+            timings.extend(first_questions(side, case, 1))
 
     with ThreadPoolExecutor(CLIENTS + 1) as pool:
         list(pool.map(lambda _: first_questions(side, case, 1), range(CLIENTS)))  # starts decoders
         began = time.perf_counter()
         pool.submit(watch)
-        total = sum(pool.map(ask, range(CLIENTS)))
+        list(pool.map(ask, range(CLIENTS)))
         done.set()
-    return total * 60 / (time.perf_counter() - began), statistics.mean(samples or [0])
+    return len(timings) * 60 / (time.perf_counter() - began), statistics.mean(samples or [0]), median(timings)
 
 
 @contextlib.contextmanager

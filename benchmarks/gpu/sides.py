@@ -19,7 +19,11 @@ _TORCHCODEC = {"backend": "torchcodec", "device": "cuda", "seek_mode": "approxim
 # For each way of running vLLM alone: its decoder, further options, and its processor's threads.
 PEERS = {
     "torchcodec": (_TORCHCODEC, [], 8),
-    "torchcodec-servers": (_TORCHCODEC, ["--api-server-count", "4"], 4),
+    "torchcodec-servers": (
+        _TORCHCODEC,
+        ["--api-server-count", "4", "--kv-cache-memory-bytes", str(2 << 30)],
+        4,
+    ),
     "pynvvideocodec": (
         {"backend": "pynvvideocodec", "hw_decoders": 4},
         ["--mm-ipc-gpu-memory-gb", "3", "--kv-cache-memory-bytes", str(9 << 30)],

@@ -3,18 +3,23 @@
 vLLM compiles or loads a kernel when it first meets a shape, which can stall that request for a second.
 """
 
+import io
 import secrets
+import wave
 from collections.abc import Iterator
+
+import pybase64
 
 from gateway.dialects.base import Body
 from gateway.dialects.chat import CHAT
 from gateway.engines import readiness
 from gateway.engines.vllm import Message, Placement, Vllm
-from gateway.families.profiles import Profile
+from gateway.families.profiles import SAMPLE_RATE, Profile
 
 # Kernels are specialised by ranges of length, and by whether 16 divides it.
 _TEXT_WORDS = (70, 301, 1203, 2400)
-_SOUNDS = (1, 2, 5, 9)  # the sample is sent this many times in one request
+# The sound encoder's convolutions are planned anew for each number of seconds, which short sounds notice.
+_SOUNDS_S = (0.5, *range(1, 17), 30)
 _IMAGE_CELLS = (256, 625, 1089, 4096)
 
 
@@ -24,15 +29,22 @@ def messages(engine: Vllm, profile: Profile) -> Iterator[Message]:
         return
     for words in _TEXT_WORDS:
         yield _chat(engine, [CHAT.text_part(secrets.token_hex(4) + " so" * words)])
-    for count in _SOUNDS if profile.hearing else ():
-        yield _chat(
-            engine, [engine.media_part(CHAT, readiness.SOUND, secrets.token_hex(8)) for _ in range(count)]
-        )
+    for length_s in _SOUNDS_S if profile.hearing else ():
+        yield _chat(engine, [CHAT.media_part(readiness.SOUND, _silence(length_s), secrets.token_hex(8))])
     for cells in _IMAGE_CELLS if profile.cell else ():
         pixels = cells * (profile.cell or 0) ** 2
         enlarged = {"size": {"shortest_edge": pixels, "longest_edge": 2 * pixels}}
         image = engine.media_part(CHAT, readiness.IMAGE, secrets.token_hex(8))
         yield _chat(engine, [image], {"mm_processor_kwargs": enlarged})
+
+
+def _silence(length_s: float) -> str:
+    """A WAV file, as a data URI."""
+    file = io.BytesIO()
+    with wave.open(file, "wb") as out:
+        out.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        out.writeframes(bytes(2 * round(length_s * SAMPLE_RATE)))
+    return f"data:audio/wav;base64,{pybase64.b64encode_as_string(file.getvalue())}"
 
 
 def _chat(engine: Vllm, content: list[Body], options: Body | None = None) -> Message:

@@ -41,6 +41,7 @@ AUDIO = {
     "downsample_hidden_size": 480,
     "output_dim": 2048,
 }
+WORDS = ("the", "river", "shows", "a", "small", "window", "near", "your", "table", "and", "this", "morning")
 
 
 def engine():
@@ -66,7 +67,21 @@ def full_size_checkpoint():
     thinker["audio_config"] |= AUDIO
     config["dtype"] = "bfloat16"
     (folder / "config.json").write_text(json.dumps(config))
+    _fill_vocabulary(folder / "tokenizer.json")
     return str(folder)
+
+
+def _fill_vocabulary(path):
+    """Every id that the tiny tokenizer lacks becomes an English word, so that answers can be spoken."""
+    tokenizer = json.loads(path.read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary |= {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    for number in range(len(vocabulary), TEXT["vocab_size"]):
+        # The first character stands for a space. The number makes the entry unique, and is not decoded.
+        vocabulary[f"\u0120{WORDS[number % len(WORDS)]}#{number}"] = number
+    without_number = {"type": "Replace", "pattern": {"Regex": r"#\d+"}, "content": ""}
+    tokenizer["decoder"] = {"type": "Sequence", "decoders": [without_number, tokenizer["decoder"]]}
+    path.write_text(json.dumps(tokenizer))
 
 
 def full_size():
