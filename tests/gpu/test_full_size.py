@@ -10,7 +10,7 @@ from tests.real.setup import ask
 from tests.real.test_tools import TOOLS
 from tests.support import media
 from tests.support.media import clip, part
-from tests.support.running import Lab, user
+from tests.support.running import Lab, user, wait_for
 from worker import gpu
 
 GIB = 1 << 30
@@ -58,6 +58,13 @@ def test_two_gibibytes_stay_free_under_mixed_load(gateway, heavy_files):
         # Trailing bytes make it a file that no cache has seen.
         return gateway.post(part(data + bytes(8 * number)), max_tokens=16, ignore_eos=True).status_code
 
+    def decodes_on_gpu():
+        send(next(numbers), heavy_files[0])
+        return gateway.metric("avgate_videos_decoded_total", device="gpu")
+
+    # The GPU's codecs take its memory too, and the first video of a format only begins to open them.
+    numbers = itertools.count(4)
+    wait_for(decodes_on_gpu)
     least_free = gpu.detect()[0].free_bytes
     with ThreadPoolExecutor(10) as pool:
         replies = [pool.submit(send, *each) for each in itertools.product(range(4), heavy_files)]
@@ -66,5 +73,4 @@ def test_two_gibibytes_stay_free_under_mixed_load(gateway, heavy_files):
     print(f"At least {least_free / GIB:.1f} GiB stayed free.")
     assert {reply.result() for reply in replies} == {200}
     assert gateway.workers()["qwen-0"]["restarts"] == 0
-    assert gateway.metric("avgate_videos_decoded_total", device="gpu") > 0
     assert least_free >= 2 * GIB

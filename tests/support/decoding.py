@@ -25,7 +25,9 @@ def probed(data, **job):
 
 
 class Decoded:
-    def __init__(self, data, family="qwen3-omni", limits=LIMITS, hints=NO_HINTS, sound_only=False, **options):
+    def __init__(
+        self, data, family="qwen3-omni", limits=LIMITS, hints=NO_HINTS, sound_only=False, gpu=None, **options
+    ):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (folder / "input").write_bytes(data)
@@ -38,7 +40,7 @@ class Decoded:
                 self.recipe = messages.Recipe(
                     "sound", sound=self.recipe.sound, sound_end_s=self.probe.sound_s
                 )
-            self.manifest = prepare(messages.PrepareJob(paths, self.probe, self.recipe, name, 2))
+            self.manifest = prepare(messages.PrepareJob(paths, self.probe, self.recipe, name, 2, gpu))
             self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
 
     @property
