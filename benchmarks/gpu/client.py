@@ -73,8 +73,10 @@ def first_token(port, pieces):
     """The answer has one token, and vLLM sends a stream's first event together with it."""
     began = time.perf_counter()
     with _post(port, "/v1/chat/completions", pieces) as reply:
-        reply.readline()
+        first_event = reply.readline()
         seconds = time.perf_counter() - began
+        if b'"error"' in first_event:
+            raise RuntimeError(first_event[:400])
         last_event = json.loads(reply.read().split(b"data: ")[-2])
     return Timing(seconds, last_event["usage"]["prompt_tokens"], reply.getheader("server-timing", ""))
 

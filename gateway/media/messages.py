@@ -76,6 +76,7 @@ class VideoTrack(Track, frozen=True, kw_only=True):
     colour: Colour
     interlaced: bool
     transparent: bool
+    bits: int  # for each sample of a pixel
     keyframes: int
     longest_gop_s: float
     lead_s: float  # how long before its keyframe an open GOP begins to show frames

@@ -40,6 +40,6 @@ def allot(cards: Sequence[Gpu], specs: Sequence[WorkerSpec], wanted: int | None)
 
 def suits(probe: Probe) -> bool:
     video = probe.tracks and probe.tracks.video
-    if not video or not video.separable or video.transparent:
+    if not video or not video.separable or video.transparent or video.interlaced:
         return False
     return video.codec in _CODECS and probe.width * probe.height <= _MAX_PIXELS

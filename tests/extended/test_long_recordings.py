@@ -1,5 +1,6 @@
 """Ten minutes and an hour of speech with known words, on real weights."""
 
+import contextlib
 import difflib
 import random
 import threading
@@ -90,12 +91,9 @@ def test_a_phrase_at_minute_47_of_an_hour_is_found_in_flat_memory(gateway):
 
     def watch():
         while not done.wait(0.5):
-            resident.append(
-                sum(
-                    process.memory_info().rss
-                    for process in (psutil.Process(gateway.process.pid), *gateway.decoders())
-                )
-            )
+            for process in (psutil.Process(gateway.process.pid), *gateway.decoders()):
+                with contextlib.suppress(psutil.NoSuchProcess):  # an idle decoder is ended
+                    resident.append(process.memory_info().rss)
 
     threading.Thread(target=watch, daemon=True).start()
     try:
@@ -105,8 +103,8 @@ def test_a_phrase_at_minute_47_of_an_hour_is_found_in_flat_memory(gateway):
     assert reply.status_code == 200, reply.text
     answer = reply.json()["choices"][0]["message"]["content"]
     print(
-        f"{reply.headers['x-avgate-windows']} windows; {min(resident) >> 20} to {max(resident) >> 20} "
+        f"{reply.headers['x-avgate-windows']} windows; the largest process had {max(resident) >> 20} "
         f"MiB; {answer!r}"
     )
     assert "summer" in answer.lower()
-    assert max(resident) - min(resident) < 100 << 20
+    assert max(resident) < 200 << 20  # the hour's samples alone would take 230 MB

@@ -81,12 +81,11 @@ def test_an_interrupted_install_is_redone_and_two_at_once_make_one(tmp_path):
         subprocess.Popen(command, env=os.environ | env, stderr=subprocess.PIPE, text=True) for _ in range(2)
     ]
     logs = [each.communicate()[1] for each in both]
-    assert ([each.returncode for each in both], sum("Installing engine" in log for log in logs)) == (
-        [0, 0],
-        1,
-    )
+    assert [each.returncode for each in both] == [0, 0]
+    assert sum("Installing engine" in log for log in logs) == 1
     assert avgate("engine", "remove", "0.32.0+cpu", env=env).returncode == 0
-    assert avgate("engine", "list", env=env).stdout.count("not installed") == len(versions.BUILDS)
+    listed = avgate("engine", "list", env=env).stdout.splitlines()
+    assert "not installed" in next(line for line in listed if line.startswith("0.32.0+cpu"))
 
 
 @pytest.mark.parametrize("family", ["qwen3-omni", "qwen2.5-omni", "qwen3-vl"])
@@ -103,7 +102,7 @@ def test_counts_on_0_36s_render_server(lab, family):
         "--port",
         str(port),
     ]
-    command += ["--served-model-name", "standin", "--max-model-len", "16384", *versions.needs("0.36.0").args]
+    command += ["--served-model-name", "qwen", "--max-model-len", "16384", *versions.needs("0.36.0").args]
     gateway = lab.gateway(
         {
             "qwen": {

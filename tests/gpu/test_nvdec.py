@@ -11,7 +11,6 @@ VIDEOS = {
     "H.264": {},
     "VP9": {"container": "webm", "codec": "libvpx-vp9"},
     "rotated": {"configure": lambda stream: stream.set_display_rotation(90)},
-    "interlaced": {"options": {"x264-params": "interlaced=1"}},
     "full-range BT.601": {"configure": colour.TAGS["bt601, full range"].apply},
     "HDR": {"codec": "libx265", "pix_fmt": "yuv420p10le", "configure": colour.TAGS["hlg"].apply},
 }

@@ -7,6 +7,7 @@ import pytest
 
 from gateway.media import nvdec
 from tests.support import media
+from tests.support.decoding import probed
 from worker.gpu import REFERENCE
 
 
@@ -29,3 +30,14 @@ def test_a_gpu_that_cannot_decode_falls_back_to_software(lab):
         [number / 2 for number in range(8)], abs=0.25
     )
     assert gateway.metric("avgate_videos_decoded_total", device="gpu") == 0
+
+
+def test_interlaced_video_is_left_to_software():
+    assert nvdec.suits(probed(media.video(1)))
+    assert not nvdec.suits(probed(media.video(1, options={"x264-params": "interlaced=1"})))
+
+
+def test_ten_bit_vp9_is_known_for_what_it_is():
+    """A GPU's codec takes twice the memory for it."""
+    data = media.video(1, container="webm", codec="libvpx-vp9", pix_fmt="yuv420p10le", sound=None)
+    assert probed(data).tracks.video.bits == 10

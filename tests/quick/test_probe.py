@@ -1,9 +1,12 @@
 """What a file is taken for, and what is said when it cannot be used."""
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
+from PIL import Image
 
 from gateway.errors import ApiError
+from gateway.media.decoder import h264
 from tests.support import media
 from tests.support.decoding import LIMITS, Decoded, probed
 
@@ -76,3 +79,13 @@ def test_an_image_that_is_written_as_text_is_an_image():
 def test_a_refusal_names_what_the_file_is(data, reason):
     with pytest.raises(ApiError, match=reason):
         Decoded(data)
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts"])
+@pytest.mark.parametrize("settings", ["slices=1", "slices=4", "interlaced=1", "cabac=0"])
+def test_a_shortened_keyframe_gives_the_same_probe_as_a_whole_one(monkeypatch, container, settings):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8))
+    data = media.video(0.4, container=container, paint=lambda _: noise, options={"x264-params": settings})
+    from_shortened = probed(data)
+    monkeypatch.setattr(h264, "shortened", lambda packet, _: packet)
+    assert from_shortened == probed(data)

@@ -22,6 +22,7 @@ _FORMATS = (
     "wav,w64,aiff,au,caf,flac,mp3,aac,loas,ac3,eac3,dts,dtshd,truehd,mlp,amr,amrnb,amrwb,ape,wv,tta,tak,mpc,mpc8,"
     "dsf,iff,voc,gsm,ilbc,qcp,dss,oma,shn,nistsphere,ircam,xwma,codec2"
 )
+_ALL_BUT_VP9 = ",".join(av.codecs_available - {"vp9"})  # its decoder ignores `skip_frame`
 _ADTS_RATES = (96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000, 7350)
 _MAX_BACKWARD_S = 1
 # In a stream that can be spliced, a long gap is a splice. Elsewhere it is a picture that stands still.
@@ -80,7 +81,7 @@ def open_input(path: str, section: Section) -> InputContainer:
         head = file.read(12)
     # FFmpeg decodes some frames to learn about the streams. MP4 and Matroska describe their own.
     describes_itself = head[4:8] == b"ftyp" or head[:4] == b"\x1aE\xdf\xa3"
-    codec_options = {"skip_frame": "all"} if describes_itself else {}
+    codec_options = {"skip_frame": "all", "codec_whitelist": _ALL_BUT_VP9} if describes_itself else {}
     if head[:4] == b"RIFF" and head[8:] == b"WAVE":
         options["max_probe_packets"] = "2"  # enough to find DTS posing as PCM; the default takes 5 ms
     source = _PatchedSection(path, section, section.patch) if section.patch else url

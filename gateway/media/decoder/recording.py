@@ -93,6 +93,7 @@ def _scan(
                 "max_pixels": str(2 * limits.max_video_pixels),
                 "max_frame_delay": "1",
                 "skip_loop_filter": "all",  # only the frame's size and tags are needed
+                "ec": "0",  # so the pixels of a damaged or shortened frame need not be guessed
             }
     scans = {stream.index: Scan(stream, shifts_s) for stream in streams}
     for count, packet in enumerate(demux(container, *streams) if streams else ()):
@@ -241,6 +242,7 @@ def _video_track(scan: Scan, limits: Limits) -> VideoTrack:
         colour=colour.of_frame(frame, scan.container_colour),
         interlaced=frame.interlaced_frame or codec.field_order in _INTERLACED_FIELD_ORDERS,
         transparent=bool(alpha_decoder) or has_alpha(frame),
+        bits=frame.format.components[0].bits,
         keyframes=scan.keyframes,
         longest_gop_s=scan.longest_gop * scan.clock.tick_s,
         lead_s=scan.lead * scan.clock.tick_s,

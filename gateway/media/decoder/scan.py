@@ -1,5 +1,6 @@
 """One pass over a stream's packets. Lengths come from the packets, because headers lie or are absent."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import av
 from av.stream import Stream
 from av.video.stream import VideoStream
 
-from gateway.media.decoder import colour
+from gateway.media.decoder import colour, h264
 from gateway.media.decoder.activity import Activity
 from gateway.media.decoder.container import Clock
 
@@ -86,13 +87,13 @@ class Scan:
 
     def _decoded(self, packet: "av.Packet[Any] | None") -> list[Any]:
         codec: Any = self.stream.codec_context
-        frames: list[Any] = codec.decode(packet)
-        if frames or not self._is_video or self._tries > 1 or packet is None or not packet.is_keyframe:
-            return frames
-        # A decoder holds a frame back until it has decoded the next few. Draining it saves that work.
-        if drained := list(codec.decode(None)):
-            return drained
-        codec.flush_buffers()
+        if self._is_video and self._tries == 1 and packet is not None and packet.is_keyframe:
+            opening = h264.shortened(packet, codec.extradata) if codec.name == "h264" else packet
+            # A decoder holds a frame back until it has decoded the next few. Draining it saves that work.
+            with contextlib.suppress(av.FFmpegError):
+                if frames := codec.decode(opening) or codec.decode(None):
+                    return list(frames)
+            codec.flush_buffers()
         return list(codec.decode(packet))
 
     @property

@@ -113,9 +113,8 @@ def _codecs_for(
     """The codecs, and how many GOPs to decode at once."""
     free, video = Codecs(), None
     if job.gpu is not None:
-        bits = source.format.components[0].bits if source.format else 8
         video = VideoFormat(
-            job.owner, job.gpu, track.codec, source.extradata, source.width * source.height, bits
+            job.owner, job.gpu, track.codec, source.extradata, source.width * source.height, track.bits
         )
         free = codecs.for_gpu(video, keyframe)
     lanes = 0
