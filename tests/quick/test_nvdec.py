@@ -37,7 +37,7 @@ def test_interlaced_video_is_left_to_software():
     assert not nvdec.suits(probed(media.video(1, options={"x264-params": "interlaced=1"})))
 
 
-def test_ten_bit_vp9_is_known_for_what_it_is():
+def test_ten_bit_video_is_known_for_what_it_is():
     """A GPU's codec takes twice the memory for it."""
-    data = media.video(1, container="webm", codec="libvpx-vp9", pix_fmt="yuv420p10le", sound=None)
+    data = media.video(1, codec="libx265", pix_fmt="yuv420p10le", sound=None)
     assert probed(data).tracks.video.bits == 10
