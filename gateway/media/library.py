@@ -21,7 +21,7 @@ from gateway.media.source import Source
 from gateway.telemetry import metrics
 
 # Raise it when the same recipe would now give other bytes: the cache is wiped, and uuids change.
-_DECODER_VERSION = "4"
+_DECODER_VERSION = "5"
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class RawSound(Struct, frozen=True):
     ]  # "s16" is of either byte order
     sample_rate: int
     channels: int = 1
+    is_rate_guessed: bool = False
 
 
 class Hints(Struct, frozen=True):
@@ -160,6 +161,7 @@ class Stretch(Struct, frozen=True, array_like=True):
     start_s: float
     end_s: float
     frame_s: float  # the time of its most complete frame
+    is_revision: bool = False  # it is the screen before it, with something small such as a number changed
 
 
 class View(Struct, frozen=True, array_like=True):

@@ -222,3 +222,18 @@ def test_a_length_that_is_only_an_estimate_gives_no_warning():
     decoded = Decoded(data)
     assert decoded.probe.losses == ()
     assert decoded.probe.sound_s == pytest.approx(8, abs=0.1)
+
+
+def test_a_transport_stream_that_ends_within_a_packet_gets_a_warning():
+    data = media.audio(noise(10), "mpegts", "aac")
+    assert not probed(data).losses
+    assert "cut short" in probed(data[: len(data) // 2 // 188 * 188 + 77]).losses[0]
+
+
+def test_a_long_gap_that_is_closed_gets_a_warning():
+    data = io.BytesIO()
+    with av.open(data, "w", "mpegts") as out:
+        stream = media.add_sound(out, "aac")
+        media.mux(out, media.sound_packets(stream, (0, media.tone(3)), (30, media.tone(3))))
+    (loss,) = probed(data.getvalue()).losses
+    assert loss.startswith("a gap of 27 s")

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 from PIL import Image
 
 from gateway.errors import ApiError
+from gateway.media import raw_sound
 from gateway.media.decoder import h264
+from gateway.media.messages import Hints
 from tests.support import media
 from tests.support.decoding import LIMITS, Decoded, probed
 
@@ -49,9 +51,8 @@ def test_sound_is_judged_only_if_it_is_used(codec_name):
         ("P1 " + "# " * 400, "utf-8"),
         ("<html>Noon</html>", "utf-8"),
         ("Réunion à midi", "utf-16"),
-        ("Réunion à midi, dans la salle bleue", "cp1252"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_text_is_recognised_with_its_encoding(text, encoding):
     data = text.encode(encoding)
@@ -89,3 +90,18 @@ def test_a_shortened_keyframe_gives_the_same_probe_as_a_whole_one(monkeypatch, c
     from_shortened = probed(data)
     monkeypatch.setattr(h264, "shortened", lambda packet, _: packet)
     assert from_shortened == probed(data)
+
+
+@pytest.mark.parametrize(
+    ("label", "rate", "is_warned"),
+    [("a.pcm", None, True), ("a.pcm", 16000, False), ("pcm16", None, False), ("a.ulaw", None, False)],
+)
+def test_a_rate_that_is_only_a_guess_gets_a_warning(label, rate, is_warned):
+    hints = Hints(raw_sound=raw_sound.from_labels(label, sample_rate=rate))
+    assert bool(probed(b"\1\2" * 8000, hints=hints).losses) == is_warned
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("Иван, Москва", "cp1251"), ("Réunion à midi", "cp1252")])
+def test_text_in_an_encoding_that_would_have_to_be_guessed_is_refused(text, encoding):
+    with pytest.raises(ApiError, match="save it as UTF-8"):
+        probed(("name, city and notes\n" * 9 + text).encode(encoding), accept_text=True)

@@ -7,7 +7,7 @@ import itertools
 from functools import cache
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from gateway.media.decoder import changes
 from gateway.media.messages import ChangesJob
@@ -193,3 +193,21 @@ def test_equal_start_and_end_give_the_frame_at_that_time(gateway, time_s):
 )
 def test_options_that_make_no_sense_are_refused(gateway, sent, cause):
     assert cause in gateway.post(sent).json()["error"]["message"]
+
+
+def with_changing_total(time_s):
+    frame = slide(1).copy()
+    total = ("1200", "4750", "9981")[int(time_s // 10)]
+    ImageDraw.Draw(frame).text((700, 400), total, "black", ImageFont.load_default(10))
+    return frame
+
+
+def test_a_short_number_that_changes_makes_a_revision_of_the_screen(tmp_path):
+    found = stretches(screens.record(with_changing_total, 30, SIZE), tmp_path)
+    assert still_starts_s(found) == pytest.approx([0, 10, 20], abs=1.1)
+    assert [each.is_revision for each in found] == [False, True, True]
+
+
+def test_slides_are_found_where_every_frame_is_a_keyframe(gateway):
+    reply = gateway.post(part(slides(fps=5, gop_s=0.2)))
+    assert "frames=4 sampling=changes" in reply.headers["x-avgate-media"]

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 from gateway.media.decoder import pauses
+from gateway.media.decoder.prepare import prepare
+from gateway.media.messages import PrepareJob, Recipe
 from gateway.media.vad import FRAME_SAMPLES, Detector
 from tests.support import media, noises
+from tests.support.decoding import probed
 
 RATE = 16000
 
@@ -105,3 +108,13 @@ assert "onnxruntime" not in sys.modules
 assert len(vad.Detector().feed(np.zeros(512 * 2000, np.float32))) == 2000
 """
     subprocess.run([sys.executable, "-c", script], env={"OPENBLAS_NUM_THREADS": "1"}, check=True)
+
+
+@pytest.mark.parametrize(("level", "is_warned"), [(0.2, True), (0.002, False)])
+def test_loud_sound_that_is_left_out_gets_a_warning(tmp_path, level, is_warned):
+    hiss = np.random.default_rng(0).normal(0, level, 8 * 16000).clip(-1, 1)
+    data = media.wav(np.concatenate([media.babble(3), silence(8), hiss]))
+    (tmp_path / "input").write_bytes(data)
+    recipe = Recipe("speech", sound=(20 * 16000,), sound_end_s=19)
+    manifest = prepare(PrepareJob([str(tmp_path / "input")], probed(data), recipe, str(tmp_path)))
+    assert any("noise or music were left out" in note for note in manifest.notes) == is_warned

@@ -13,14 +13,12 @@ class Activity:
         self._quiet_bytes = pixels * _QUIET_BITS_PER_PIXEL_S / 8
         self._next_second_s = float("-inf")
         self._bytes = 0
-        self._has_keyframe = False
 
     def add(self, time_s: float, size: int, is_keyframe: bool) -> None:
         if time_s >= self._next_second_s:
-            self._next_second_s, self._bytes, self._has_keyframe = time_s // 1 + 1, 0, False
-        if is_keyframe and not self._has_keyframe:  # a keyframe is large even if nothing has changed
-            self._has_keyframe = True
-        elif self._bytes <= self._quiet_bytes:
+            self._next_second_s, self._bytes = time_s // 1 + 1, 0
+        # A keyframe is large even if nothing has changed.
+        if not is_keyframe and self._bytes <= self._quiet_bytes:
             self._bytes += size
             if self._bytes > self._quiet_bytes:
                 self.busy_s += 1

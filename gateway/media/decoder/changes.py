@@ -68,7 +68,7 @@ class _Reader:
         activity = Activity(self._job.probe.width * self._job.probe.height)
         for time_s, packet in gop:
             activity.add(time_s - gop[0][0], packet.size, packet.is_keyframe)
-        return activity.busy_s > min(next_key_s, self._segment.end_s) - gop[0][0] - 0.5
+        return activity.busy_s > max(0, min(next_key_s, self._segment.end_s) - gop[0][0] - 0.5)
 
     def may_show_a_screen(self) -> bool:
         """Glances at a few keyframes, which spares a fixed camera's footage the whole search."""
@@ -138,7 +138,11 @@ class _Reader:
         with self._open() as (stream, packets):
             codec = pictures.codec_for(stream, self._track, threads=1)
             codec.skip_frame = "NONREF" if self._is_dense(stream) else "DEFAULT"
+            due_s = self._job.start_s
             for gop, next_key_s in sparse.split_gops(packets):
+                if next_key_s <= due_s:  # there are several keyframes a second
+                    continue
+                due_s = max(due_s, gop[0][0]) + 1
                 is_busy = not self._job.is_forced and self._is_busy(gop, next_key_s)
                 until_s = gop[0][0] if is_busy else self._worth_decoding_until_s(gop, next_key_s)
                 last = max(number for number, (time_s, _) in enumerate(gop) if time_s <= until_s)

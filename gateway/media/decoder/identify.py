@@ -40,7 +40,6 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_MIN_ASCII_SHARE = 0.85  # of Western text that is not UTF-8
 
 
 def _lookup(head: bytes, descriptions: dict[bytes, str]) -> str | None:
@@ -62,9 +61,7 @@ def text_encoding(head: bytes) -> str | None:
     try:
         text = codecs.getincrementaldecoder(encoding)().decode(head, final=len(head) < HEAD_BYTES)
     except UnicodeError:
-        encoding, text = "cp1252", head.decode("cp1252", "replace")
-        if len(text.encode("ascii", "ignore")) < _MIN_ASCII_SHARE * len(text) or " " not in text:
-            return None
+        return None
     return None if _CONTROL_CHARACTER.search(text) else encoding
 
 

@@ -67,6 +67,9 @@ class TransportStream:
         first = at + self._prefix
         return self._data[first : first + 4 * self._stride : self._stride] == bytes([_SYNC] * 4)
 
+    def ends_within_a_packet(self, end: int) -> bool:
+        return not self._is_in_sync(max(0, end - 4 * self._stride))
+
     def _resync(self, at: int) -> int:
         while (at := self._data.find(bytes([_SYNC]), at + self._prefix)) >= 0:
             if self._is_in_sync(at - self._prefix):

@@ -13,6 +13,7 @@ from gateway.media.messages import Failure, Probe, ProbeJob, Section, Tracks
 
 _UNKNOWN_SIZE = (64, 64)  # lets a picture that cannot be decoded be planned; preparing it then fails
 _MAX_LOSSES = 4
+_MAX_GAP_S = 5
 
 
 def probe(job: ProbeJob) -> Probe:
@@ -57,11 +58,20 @@ def _probe_sections(job: ProbeJob, found: list[Section], head: bytes) -> Probe:
             losses.append(f"the file is joined from several, and the one at {start_s:.1f} s cannot be read")
             continue
         start_s = recordings[-1].segment.end_s
+        if len(recordings) > 1 and (gap_s := _gap_s(*recordings[-2:])) > _MAX_GAP_S:
+            losses.append(f"a gap of {gap_s:.0f} s at {recordings[-1].segment.start_s:.1f} s was closed")
         if loss := recordings[-1].loss:
             losses.append(loss)
     if not recordings:
         raise errors[0]
+    if (raw := found[0].raw_sound) and raw.is_rate_guessed:
+        losses.append(f"the raw sound was taken to be at {raw.sample_rate} Hz; `sample_rate` sets its rate")
     return _combine(recordings, losses)
+
+
+def _gap_s(earlier: Recording, later: Recording) -> float:
+    """By the file's own clock."""
+    return later.segment.start_s + later.segment.origin_s - earlier.segment.end_s - earlier.segment.origin_s
 
 
 def _combine(recordings: list[Recording], losses: list[str]) -> Probe:

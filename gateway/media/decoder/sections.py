@@ -80,7 +80,12 @@ def _sections(data: mmap.mmap) -> list[Section]:
         return _between(data, mpeg.program_stream_starts(data))
     if transport := mpeg.TransportStream.recognise(data):
         return [
-            Section(start, _end(data, end), several_programmes=transport.has_several_programmes)
+            Section(
+                start,
+                _end(data, end),
+                several_programmes=transport.has_several_programmes,
+                cut_short=transport.ends_within_a_packet(end),
+            )
             for start, end in _spans(data, transport.starts())
         ]
     return _between(data, _mp3_starts(data), _mp3_is_cut)  # any other file comes out as one section

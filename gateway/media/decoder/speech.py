@@ -1,5 +1,6 @@
 """Writes a recording's speech as pieces that a model can transcribe."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from gateway.media.speech_pieces import SpeechPiece
 # Whisper often takes a lone word for a noise if it starts at the first sample, so silence is put before it.
 _ONE_WORD_SAMPLES = SAMPLE_RATE
 _LEAD_IN_SAMPLES = SAMPLE_RATE * 3 // 10
+_LOUD_LEVEL = 0.03  # of full scale, which is about that of ordinary speech
+_MIN_REPORTED_S = 5
 
 
-def write_pieces(job: PrepareJob, notes: list[str]) -> list[tuple[float, float]]:
+def write_pieces(job: PrepareJob, notes: list[str]) -> None:
     recipe, folder = job.recipe, Path(job.folder)
     assert job.probe.tracks
 
@@ -24,8 +27,10 @@ def write_pieces(job: PrepareJob, notes: list[str]) -> list[tuple[float, float]]
 
     total = round((recipe.sound_end_s - recipe.start_s) * SAMPLE_RATE)
     blocks = sound.blocks(job.paths[0], job.probe.tracks, recipe.start_s, recipe.sound_end_s, total, notes)
+    loud: set[int] = set()
     pieces: list[SpeechPiece] = []
-    for at, samples, spans in pauses.excerpts(blocks, recipe.sound[0]):
+    for at, samples, spans in pauses.excerpts(_noting_loud_seconds(blocks, loud), recipe.sound[0]):
+        loud.difference_update(range(at // SAMPLE_RATE, (at + len(samples)) // SAMPLE_RATE + 1))
         if len(samples) < _ONE_WORD_SAMPLES:
             missing = max(0, _LEAD_IN_SAMPLES - (spans[0][0] - at))
             at, samples = at - missing, np.pad(samples, (missing, 0))
@@ -33,4 +38,16 @@ def write_pieces(job: PrepareJob, notes: list[str]) -> list[tuple[float, float]]
         spans_s = tuple((time_s(start), time_s(end)) for start, end in spans)
         pieces.append(SpeechPiece(time_s(at), time_s(at + len(samples)), spans_s))
     speech_pieces.write(folder, pieces)
-    return [(piece.start_s, piece.end_s) for piece in pieces]
+    if len(loud) >= _MIN_REPORTED_S:
+        notes.append(f"about {len(loud)} s of noise or music were left out, as no speech was found in them")
+
+
+def _noting_loud_seconds(blocks: Iterator[wav.Samples], loud: set[int]) -> Iterator[wav.Samples]:
+    """Passes the blocks on, and adds to `loud` the number of each second that could hide speech."""
+    at = 0
+    for block in blocks:
+        for first in range(0, len(block), SAMPLE_RATE):
+            if block[first : first + SAMPLE_RATE].std() > _LOUD_LEVEL:
+                loud.add((at + first) // SAMPLE_RATE)
+        at += len(block)
+        yield block

@@ -23,6 +23,7 @@ _TILE = 10
 _POINTER_SIDE = 8
 _CLOCK_ROWS, _CLOCK_COLUMNS = 9, 20
 _SETTLED_S = 1.5
+_HELD_S = 6  # a sample that has no other this near is taken to have stood still
 _SCREEN_FLAT_SHARE = 0.45
 _WEBCAM_SAMPLES = 60  # a webcam is looked for anew in each run of this many, since it may come and go
 _WEBCAM_CHANGE_SHARE = 0.6
@@ -62,7 +63,7 @@ def divide(samples: Sequence[Sample], start_s: float, end_s: float) -> list[Stre
     for run in video.join_build_ups(video.runs(start_s, end_s)):
         frame_s = samples[run.last].time_s
         if run.is_settled:
-            stretches.append(Stretch("still", run.start_s, run.end_s, frame_s))
+            stretches += video.versions(run)
         elif video.is_screen[run.last]:
             stretches.append(Stretch("passing", run.start_s, run.end_s, frame_s))
         elif stretches and stretches[-1].kind == "moving":
@@ -116,6 +117,31 @@ class _Video:
             else:
                 joined.append(run)
         return joined
+
+    def versions(self, run: _Run) -> list[Stretch]:
+        """A settled run, divided wherever something as small as a pointer is rewritten."""
+        stretches, start_s = list[Stretch](), run.start_s
+        for number in range(run.first + 1, run.last + 1) if self.is_screen[run.first] else ():
+            time_s = self._samples[number].time_s
+            if min(time_s - start_s, run.end_s - time_s) >= _SETTLED_S and self._rewrites(number):
+                frame_s = self._samples[number - 1].time_s
+                stretches.append(Stretch("still", start_s, time_s, frame_s, is_revision=bool(stretches)))
+                start_s = time_s
+        frame_s = self._samples[run.last].time_s
+        return [*stretches, Stretch("still", start_s, run.end_s, frame_s, is_revision=bool(stretches))]
+
+    def _rewrites(self, number: int) -> bool:
+        """Whether detail that stood still gives way to other detail that stays, as when a number changes."""
+        samples = self._samples
+        rewritten = self._changes(number - 1, number)
+        rewritten[:_CLOCK_ROWS] = rewritten[-_CLOCK_ROWS:] = False
+        if not rewritten.any():
+            return False
+        rewritten &= _detail(samples[number - 1].grey) & _detail(samples[number].grey)
+        for one, other in ((number - 2, number - 1), (number, number + 1)):
+            if one >= 0 and other < len(samples) and samples[other].time_s - samples[one].time_s < _HELD_S:
+                rewritten &= ~self._changes(one, other)
+        return bool(rewritten.sum() > 2)
 
     def _only_adds(self, earlier: int, later: int) -> bool:
         if not self.is_screen[later]:
