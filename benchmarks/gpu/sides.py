@@ -21,7 +21,7 @@ PEERS = {
     "torchcodec": (_TORCHCODEC, [], 8),
     "torchcodec-servers": (
         _TORCHCODEC,
-        ["--api-server-count", "4", "--kv-cache-memory-bytes", str(2 << 30)],
+        ["--api-server-count", "3", "--kv-cache-memory-bytes", str(2 << 30)],
         4,
     ),
     "pynvvideocodec": (

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import random
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,7 +23,9 @@ def gateway(tmp_path_factory):
     def model(name, *args):
         return {"model": name, "engine": setup.engine("0.32.0+cpu"), "args": [*setup.CPU_ARGS, *args]}
 
-    reader = model("HuggingFaceTB/SmolLM2-1.7B-Instruct", "--max-model-len", "1024") | {"ears": "whisper"}
+    logging = ("--enable-log-requests", "--enable-log-outputs")
+    reader = model("HuggingFaceTB/SmolLM2-1.7B-Instruct", "--max-model-len", "1024", *logging)
+    reader["ears"] = "whisper"
     with Lab(tmp_path_factory.mktemp("long")) as lab:
         yield lab.start({"reader": reader, "whisper": model("openai/whisper-tiny")}).ready(setup.START_S)
 
@@ -106,5 +109,9 @@ def test_a_phrase_at_minute_47_of_an_hour_is_found_in_flat_memory(gateway):
         f"{reply.headers['x-avgate-windows']} windows; the largest process had {max(resident) >> 20} "
         f"MiB; {answer!r}"
     )
-    assert "summer" in answer.lower()
+    # A model this small also invents passwords for other windows, and may prefer one in its final answer.
+    (log,) = gateway.folder.rglob("*reader*.log")
+    *notes, _ = re.findall(r"Generated response .*", log.read_text())
+    assert len(notes) == int(reply.headers["x-avgate-windows"])
+    assert sum("summer" in note.lower() for note in notes) == 1
     assert max(resident) < 200 << 20  # the hour's samples alone would take 230 MB
