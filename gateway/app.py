@@ -21,7 +21,10 @@ from gateway.http.audio import Audio
 from gateway.http.batches import Batches
 from gateway.http.files import Files
 from gateway.http.front import Front, PlainRoute
-from gateway.http.gemini import routes as gemini
+from gateway.http.gemini import files as gemini_files
+from gateway.http.gemini import models as gemini_models
+from gateway.http.gemini.generate import Generate
+from gateway.http.gemini.uploads import Uploads
 from gateway.http.inference import Inference
 from gateway.http.key_metrics import KeyMetrics
 from gateway.http.responses import Responses
@@ -132,7 +135,8 @@ class App:
             "/v1/audio/translations": PlainRoute("translations", partial(audio.serve, True)),
             SPEECH.path: PlainRoute(SPEECH.name, speech.serve, SPEECH),
             "/v1/files": PlainRoute("upload", partial(anthropic.upload, files)),
-            **gemini.plain_routes(names, pipeline, store, files, self._access),
+            **Generate(names, pipeline, inference).plain_routes(),
+            **Uploads(store, files, self._access).plain_routes(),
         }
 
         batches = BatchStore(self.config.data_dir / "files" / "batches", store)
@@ -147,7 +151,8 @@ class App:
             files.router(),
             Batches(batches, store, files.quota, on_create=self._batch_runner.wake).router(),
             responses.router(),
-            *gemini.routers(names, store, files),
+            gemini_models.router(names),
+            gemini_files.router(store, files),
             realtime.router(),
         ]
         return _Served(routes, routers, OwnedData([batches, store.responses, store]))

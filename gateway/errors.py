@@ -55,7 +55,7 @@ class StaleCache(ApiError):
 class BadReply(ApiError):
     """The server answered with something that is not the API's, such as a proxy's web page."""
 
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str = "JSON that is not what this route gives") -> None:
         message = f"The model's server answered with {what}. Check what listens at its `urls`."
         super().__init__(502, message, code="bad_reply")
 

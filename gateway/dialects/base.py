@@ -1,7 +1,6 @@
 """What avgate must know of an API. The defaults are OpenAI's, and each dialect overrides what differs."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,12 +10,12 @@ from blake3 import blake3
 from gateway.dialects import events, options, slots
 from gateway.dialects.body import LongStrings
 from gateway.dialects.slots import Slot
+from gateway.dialects.writer import Writer
 from gateway.errors import ApiError, invalid
 from gateway.families.profiles import Profile
 from gateway.media.parts import Piece
 
 Body = dict[str, Any]
-Translate = Callable[[bytes], bytes]  # of a whole reply, or of each run of a stream's events
 
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _MAX_CHOICES = 128  # as OpenAI's
@@ -162,8 +161,8 @@ class Dialect:
         """The dialect and body in which the engine is asked, if the request has sound or video."""
         return self, body
 
-    def translator(self, model: str, reply_id: str, *, streamed: bool) -> Translate | None:
-        """Set by a dialect from `for_recordings`, to write its reply in the API that the client speaks."""
+    def writer(self, model: str, reply_id: str) -> Writer | None:
+        """A dialect from `for_recordings` has one, to write its reply in the API that the client speaks."""
         return None
 
     def narrow(self, profile: Profile) -> Profile:

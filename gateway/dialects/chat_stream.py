@@ -73,21 +73,11 @@ class ChatReply(Protocol):
 
 async def read(reply: ChatReply) -> AsyncIterator[ChatEvent]:
     """The reply's events, one at a time. The caller still closes the reply."""
-    async for batch in read_batches(reply):
-        for event in batch:
-            yield event
-
-
-async def read_batches(reply: ChatReply) -> AsyncIterator[list[ChatEvent]]:
-    """The events that arrived together, for a caller that sends them on in one write."""
     reader, chunk = Reader(), reply.first
-    if not reply.streamed:
-        yield reader.read_whole(chunk)
-        return
     while chunk:
-        if batch := reader.read_stream(chunk):
-            yield batch
-        chunk = await reply.more()
+        for event in reader.read_stream(chunk) if reply.streamed else reader.read_whole(chunk):
+            yield event
+        chunk = await reply.more() if reply.streamed else b""
 
 
 class _Function(Struct):
@@ -165,7 +155,7 @@ class Reader:
         try:
             completion = msgspec.convert(data, _Completion)
         except msgspec.ValidationError:
-            raise BadReply("JSON that is not what this route gives") from None
+            raise BadReply from None
         found = [event for choice in completion.choices for event in self._read_choice(choice)]
         if completion.usage:
             found.append(_read_usage(completion.usage))

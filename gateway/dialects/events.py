@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+CONTENT_TYPE = "text/event-stream; charset=utf-8"
 END = b"\n\n"
 DONE = b"data: [DONE]" + END
 

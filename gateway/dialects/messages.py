@@ -8,8 +8,9 @@ import re
 import msgspec
 
 from gateway.dialects import events, messages_reply, messages_request
-from gateway.dialects.base import Answer, Body, Dialect, Translate
+from gateway.dialects.base import Answer, Body, Dialect
 from gateway.dialects.chat import CHAT, Chat
+from gateway.dialects.writer import Writer
 from gateway.errors import ApiError, BadReply
 from gateway.media.parts import Piece
 
@@ -86,25 +87,25 @@ class CountTokens(Messages):
 class _MessagesByChat(Chat):
     prompt_count_field = ""  # Anthropic's usage has no details by modality
 
-    def translator(self, model: str, reply_id: str, *, streamed: bool) -> Translate:
-        writer = messages_reply.MessageWriter(model, reply_id)
-        return writer.write_stream if streamed else writer.write_whole
+    def writer(self, model: str, reply_id: str) -> Writer:
+        return messages_reply.MessageWriter(model, reply_id)
+
+
+class _CountByTokenize(Dialect):
+    def writer(self, model: str, reply_id: str) -> Writer:
+        return _CountWriter()
 
 
 class _Count(msgspec.Struct):
     count: int
 
 
-class _CountByTokenize(Dialect):
-    def translator(self, model: str, reply_id: str, *, streamed: bool) -> Translate:
-        return _write_count
-
-
-def _write_count(reply: bytes) -> bytes:
-    try:
-        return msgspec.json.encode({"input_tokens": msgspec.json.decode(reply, type=_Count).count})
-    except ValueError:
-        raise BadReply("JSON that is not what this route gives") from None
+class _CountWriter(Writer):
+    async def write(self, chunk: bytes, *, streamed: bool) -> bytes:
+        try:
+            return msgspec.json.encode({"input_tokens": msgspec.json.decode(chunk, type=_Count).count})
+        except ValueError:
+            raise BadReply from None
 
 
 MESSAGES = Messages("messages", "/v1/messages")

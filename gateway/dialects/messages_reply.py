@@ -8,7 +8,8 @@ import msgspec
 
 from gateway.dialects import events
 from gateway.dialects.base import Body
-from gateway.dialects.chat_stream import ChatEvent, Finish, Reader, Text, Thinking, ToolCall, Usage
+from gateway.dialects.chat_stream import ChatEvent, Finish, Text, Thinking, ToolCall, Usage
+from gateway.dialects.translation import ChatTranslator
 
 Event = tuple[str, Body]
 
@@ -22,37 +23,36 @@ def _usage(usage: Usage) -> Body:
     }
 
 
-class MessageWriter:
+class MessageWriter(ChatTranslator):
     """Writes one reply. It builds the message, and gives the events that tell a client of each step."""
 
     def __init__(self, model: str, reply_id: str) -> None:
-        self._reader = Reader()
+        super().__init__()
         self._head = {"id": f"msg_{reply_id}", "type": "message", "role": "assistant", "model": model}
         self._blocks: list[Body] = []  # the last is open until the reply ends
         self._finish = Finish("stop")
         self._usage = Usage(0, 0)
         self._has_begun = False
 
-    def write_whole(self, body: bytes) -> bytes:
-        for event in self._reader.read_whole(body):
+    def whole(self, found: list[ChatEvent]) -> bytes:
+        for event in found:
             list(self._add(event))
         content = self._blocks or [{"type": "text", "text": ""}]  # clients read the first block unchecked
         ending = self._ending() | {"usage": _usage(self._usage)}
         return msgspec.json.encode(self._head | {"content": content} | ending)
 
-    def write_stream(self, chunk: bytes) -> bytes:
-        """`chunk` is whole events of the chat stream."""
-        written = [each for event in self._reader.read_stream(chunk) for each in self._add(event)]
+    def events(self, found: list[ChatEvent]) -> bytes:
+        written = [each for event in found for each in self._add(event)]
         if not self._has_begun:
             self._has_begun = True
             empty: Body = {"content": [], "stop_reason": None, "stop_sequence": None}
             empty["usage"] = _usage(self._usage)
             written.insert(0, ("message_start", {"message": self._head | empty}))
-        if chunk.rstrip().endswith(b"[DONE]"):
-            written += self._close_block()
-            written.append(("message_delta", {"delta": self._ending(), "usage": _usage(self._usage)}))
-            written.append(("message_stop", {}))
         return frame(written)
+
+    def end(self) -> bytes:
+        ending = {"delta": self._ending(), "usage": _usage(self._usage)}
+        return frame([*self._close_block(), ("message_delta", ending), ("message_stop", {})])
 
     def _add(self, event: ChatEvent) -> Iterator[Event]:
         match event:

@@ -131,7 +131,7 @@ class Audio:
         call.model = route.model.name
         task = _task(fields, translate)
 
-        async def work() -> None:
+        with exchange.cancel_on_disconnect():
             with call.phase("probe"):
                 part = await transcription.whole_file(self._pipeline, source)
             report.count_file("audio", source.size, part.probe.sound_s)
@@ -144,8 +144,6 @@ class Audio:
             await exchange.reply(
                 *render(segments, fields.get("response_format", "json"), task, part.probe.sound_s)
             )
-
-        await exchange.unless_client_leaves(work())
 
 
 async def _stream(exchange: Exchange, pieces: AsyncIterator[list[Segment]]) -> None:

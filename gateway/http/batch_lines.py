@@ -1,13 +1,15 @@
 """Serves a batch's line with the handler of its route, so that it is answered just as a live request is."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 
+from gateway.dialects import events
 from gateway.dialects.body import RawBody
 from gateway.dialects.registry import JSON_DIALECTS
 from gateway.errors import invalid
-from gateway.http.exchange import EVENTS, JSON, Exchange
+from gateway.http.exchange import JSON, Exchange
 from gateway.http.inference import Inference
 from gateway.pipeline.call import Call
 
@@ -29,8 +31,8 @@ class _LineExchange(Exchange):
         """The input file's own limit bounds it."""
         return await self._read_body()
 
-    async def unless_client_leaves(self, work: Coroutine[None, None, None]) -> None:
-        await work
+    def cancel_on_disconnect(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     async def reply(self, body: bytes, content_type: str = JSON, status: int = 200) -> None:
         try:
@@ -38,7 +40,7 @@ class _LineExchange(Exchange):
         except msgspec.DecodeError:
             raise invalid(_NOT_JSON) from None
 
-    async def begin_stream(self, content_type: str = EVENTS) -> None:
+    async def begin_stream(self, content_type: str = events.CONTENT_TYPE) -> None:
         raise invalid(_NOT_JSON, "stream")
 
 

@@ -3,11 +3,13 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AbstractContextManager
 from urllib.parse import parse_qsl
 
 from starlette.types import Message, Receive, Scope, Send
 
+from gateway.dialects import events
 from gateway.dialects.base import OTHER, Dialect
 from gateway.dialects.body import RawBody
 from gateway.errors import ApiError, too_large
@@ -16,7 +18,6 @@ from gateway.http.connections import Link
 from gateway.pipeline.call import Call
 
 JSON = "application/json"
-EVENTS = "text/event-stream; charset=utf-8"
 _STALL_S = 60
 _EXPOSED = (
     b"x-request-id, x-avgate-media, x-avgate-warning, x-avgate-windows, server-timing, retry-after, "
@@ -36,6 +37,23 @@ def _over(max_bytes: int) -> ApiError:
     return too_large(
         f"The request is over {max_bytes >> 20} MiB. Upload its media to /v1/files and send the id."
     )
+
+
+class _CancelOnDisconnect:
+    def __init__(self, link: Link) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._link, self._task = link, task
+
+    def __enter__(self) -> None:
+        if self._link.client_has_left:
+            raise ClientLeft
+        self._link.on_leave = self._task.cancel
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._link.on_leave = None
+        if kind is asyncio.CancelledError and self._link.client_has_left and not self._task.uncancel():
+            raise ClientLeft from None
 
 
 class Exchange:
@@ -137,22 +155,9 @@ class Exchange:
         finally:
             self._link.on_body = None
 
-    async def unless_client_leaves(self, work: Coroutine[None, None, None]) -> None:
-        """The work is cancelled if the connection closes."""
-        task, link = asyncio.current_task(), self._link
-        assert task
-        if link.client_has_left:
-            work.close()
-            raise ClientLeft
-        link.on_leave = task.cancel
-        try:
-            await work
-        except asyncio.CancelledError:
-            if link.client_has_left and not task.uncancel():
-                raise ClientLeft from None
-            raise
-        finally:
-            link.on_leave = None
+    def cancel_on_disconnect(self) -> AbstractContextManager[None]:
+        """If the connection closes, the block is cancelled and raises `ClientLeft`."""
+        return _CancelOnDisconnect(self._link)
 
     async def send(self, message: Message) -> None:
         """ASGI's `send`, which adds the headers that every reply has."""
@@ -183,7 +188,7 @@ class Exchange:
             await self.send({"type": "http.response.start", "status": status, "headers": headers})
             await self.end(body)
 
-    async def begin_stream(self, content_type: str = EVENTS) -> None:
+    async def begin_stream(self, content_type: str = events.CONTENT_TYPE) -> None:
         if not self.status:
             headers = [
                 (b"content-type", content_type.encode()),
@@ -192,8 +197,8 @@ class Exchange:
             ]
             await self.send({"type": "http.response.start", "status": 200, "headers": headers})
 
-    def write(self, events: bytes) -> Awaitable[None]:
-        return self._send({"type": "http.response.body", "body": events, "more_body": True})
+    def write(self, chunk: bytes) -> Awaitable[None]:
+        return self._send({"type": "http.response.body", "body": chunk, "more_body": True})
 
     async def end(self, last: bytes = b"") -> None:
         self._finished = True

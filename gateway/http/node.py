@@ -47,12 +47,10 @@ async def serve(routes: Routes, pipeline: Pipeline, dialect: Dialect, exchange: 
     pool = route.model.pool
     route = replace(route, patient=pool.can_answer() and not pool.any_available())
 
-    async def work() -> None:
-        reply = await pipeline.run(exchange.call, route, request, max_sends=1)
-        exchange.call.release_incoming()
-        await pass_on(exchange, reply, None)
-
     try:
-        await exchange.unless_client_leaves(work())
+        with exchange.cancel_on_disconnect():
+            reply = await pipeline.run(exchange.call, route, request, max_sends=1)
+            exchange.call.release_incoming()
+            await pass_on(exchange, reply, None)
     except ApiError as error:
         raise node.write_error(error) from None

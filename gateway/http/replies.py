@@ -2,21 +2,19 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 import msgspec
 
 from gateway.dialects import events
 from gateway.dialects.base import Body
+from gateway.dialects.writer import Writer
 from gateway.http.exchange import Exchange
 from gateway.pipeline import usage
 from gateway.pipeline.call import Call
 from gateway.routing.relay import Reply
 from gateway.telemetry import metrics
-
-# A route's last edit of a whole reply, or of each run of a stream's events, before the client gets it.
-Finish = Callable[[bytes], Awaitable[bytes]]
 
 _USAGE = re.compile(rb'"usage": ?\{')
 
@@ -53,8 +51,6 @@ def _edits(call: Call, reply: Reply, asked_model: str | None) -> list[Callable[[
         edits.append(partial(rewrite, change=dialect.hide_media))
     if engine and asked_model and asked_model != engine.served_name:
         edits.append(renamer(engine.served_name, asked_model, last=dialect.names_model_last))
-    if asked_model and (translate := dialect.translator(asked_model, call.id, streamed=reply.streamed)):
-        edits.append(translate)
     return edits
 
 
@@ -65,33 +61,28 @@ def _rewrite_whole(body: bytes, change: Callable[[Body], None]) -> bytes:
 
 
 async def pass_on(
-    exchange: Exchange,
-    reply: Reply,
-    asked_model: str | None,
-    translate: Callable[[bytes], bytes] | None = None,
-    finish: Finish | None = None,
+    exchange: Exchange, reply: Reply, asked_model: str | None, writer: Writer | None = None
 ) -> None:
-    """`translate` writes the whole body, or each run of a stream's events, in another API."""
     call, chunk = exchange.call, reply.first
     edits = _edits(call, reply, asked_model)
-    if translate:
-        edits.append(translate)
     if not reply.streamed:
         if layout := reply.headers.get(b"metadata"):  # of embeddings that are sent as bytes
             call.headers["metadata"] = layout.decode("latin-1")
         for edit in edits:
             chunk = edit(chunk)
-        await exchange.reply(await finish(chunk) if finish else chunk, reply.content_type)
+        await exchange.reply(
+            await writer.write(chunk, streamed=False) if writer else chunk, reply.content_type
+        )
         return
 
     last_at = time.perf_counter()
     metrics.child(metrics.FIRST_TOKEN, call.model).observe(last_at - call.started)
     observe_gap = metrics.child(metrics.BETWEEN_TOKENS, call.model).observe
-    await exchange.begin_stream()
+    await exchange.begin_stream(writer.stream_type if writer else events.CONTENT_TYPE)
     while chunk:
         for edit in edits:
             chunk = edit(chunk)
-        await exchange.write(await finish(chunk) if finish else chunk)
+        await exchange.write(await writer.write(chunk, streamed=True) if writer else chunk)
         if chunk := await reply.more():
             now = time.perf_counter()
             observe_gap(now - last_at)

@@ -10,11 +10,13 @@ from pydantic import BaseModel
 from gateway.dialects import events, response_events
 from gateway.dialects.base import Body
 from gateway.dialects.responses import RESPONSES
+from gateway.dialects.writer import Writer
 from gateway.errors import BadReply, invalid, quote
 from gateway.fleet.routes import Route
-from gateway.http.exchange import EVENTS, JSON, Exchange
+from gateway.http.exchange import JSON, Exchange
 from gateway.http.inference import Inference
 from gateway.pipeline import load
+from gateway.pipeline.call import Call
 from gateway.pipeline.request import Request as ModelRequest
 from gateway.pipeline.run import Pipeline
 from gateway.tasks import conversations, token_count
@@ -41,30 +43,30 @@ class ItemList(BaseModel):
     has_more: bool
 
 
-class _Finisher:
+class _StoringWriter(Writer):
     """Gives a reply the fields that only the gateway knows, and stores it before the client has its end."""
 
-    def __init__(self, exchange: Exchange, fields: Body, turn: Turn | None) -> None:
-        self._exchange, self._fields, self._turn = exchange, fields, turn
+    def __init__(self, call: Call, fields: Body, turn: Turn | None) -> None:
+        self._call, self._fields, self._turn = call, fields, turn
         self._streamed_items: list[Body] = []
 
-    async def __call__(self, chunk: bytes) -> bytes:
-        if not self._exchange.status:  # no stream has begun, so this is the whole reply
-            return await self._finish_whole(chunk)
+    async def write(self, chunk: bytes, *, streamed: bool) -> bytes:
+        if not streamed:
+            return await self._write_whole(chunk)
         if not _EVENTS_TO_READ.search(chunk):
             return chunk
-        return b"".join([await self._finish_event(event) for event in events.parse(chunk)])
+        return b"".join([await self._write_event(event) for event in events.parse(chunk)])
 
-    async def _finish_whole(self, reply: bytes) -> bytes:
+    async def _write_whole(self, reply: bytes) -> bytes:
         try:
             response = msgspec.json.decode(reply, type=dict[str, Any]) | self._fields
         except ValueError:
-            raise BadReply("JSON that is not what this route gives") from None
+            raise BadReply from None
         if warning := await self._save(response):
-            self._exchange.call.warn("store", [warning])
+            self._call.warn("store", [warning])
         return msgspec.json.encode(response)
 
-    async def _finish_event(self, event: events.Event) -> bytes:
+    async def _write_event(self, event: events.Event) -> bytes:
         data = event.data or {}
         if event.name == "response.output_item.done" and isinstance(data.get("item"), dict):
             self._streamed_items.append(data["item"])
@@ -134,30 +136,25 @@ class Responses:
         call = exchange.call
         route, request, fields = await self._receive(exchange)
 
-        async def work() -> None:
-            loaded, turn = request, None
+        with exchange.cancel_on_disconnect():
+            turn = None
             if fields["store"]:
                 turn = self._stored.begin(call)
                 fields["id"] = turn.id
                 turn.note_input(request)
                 if request.slots:
-                    loaded = await load.load(self._pipeline.library, call, request)
-                    turn.keep_media(zip(request.slots, call.sources, strict=True))
-            await self._inference.answer(exchange, route, loaded, _Finisher(exchange, fields, turn))
-
-        await exchange.unless_client_leaves(work())
+                    slots = request.slots
+                    request = await load.load(self._pipeline.library, call, request)
+                    turn.keep_media(zip(slots, call.sources, strict=True))
+            await self._inference.answer(exchange, route, request, _StoringWriter(call, fields, turn))
 
     async def count_tokens(self, exchange: Exchange) -> None:
         route, request, _ = await self._receive(exchange)
-        request.show_progress = None
-
-        async def work() -> None:
+        with exchange.cancel_on_disconnect():
             tokens = await token_count.count(self._pipeline, exchange.call, route, request)
             await exchange.reply(
                 msgspec.json.encode({"object": "response.input_tokens", "input_tokens": tokens})
             )
-
-        await exchange.unless_client_leaves(work())
 
     def router(self) -> APIRouter:
         router, stored = APIRouter(prefix="/v1/responses", tags=["Responses"]), self._stored
@@ -175,7 +172,7 @@ class Responses:
             if not stream:
                 return Response(response, media_type=JSON)
             replayed = response_events.replay(msgspec.json.decode(response), starting_after)
-            return Response(replayed, media_type=EVENTS)
+            return Response(replayed, media_type=events.CONTENT_TYPE)
 
         @router.delete("/{response_id}")
         async def delete_response(request: Request, response_id: str) -> ResponseDeleted:

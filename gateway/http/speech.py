@@ -86,7 +86,7 @@ class Speech:
         cutter = Phrases()
         texts = [phrase.spoken for phrase in (*cutter.feed(fields.input), *cutter.finish()) if phrase.spoken]
 
-        async def work() -> None:
+        with exchange.cancel_on_disconnect():
             await reader.expect(texts)
             name, as_events = fields.response_format, fields.stream_format == "sse"
             # These headers state the length. Many programs cannot read a FLAC file whose header does not.
@@ -101,8 +101,6 @@ class Speech:
                         await exchange.begin_stream(pcm.FORMATS[name].mime)
                         await exchange.write(data)
                     await exchange.end()
-
-        await exchange.unless_client_leaves(work())
 
 
 async def _encoded(

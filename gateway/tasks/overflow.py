@@ -1,6 +1,5 @@
 """Runs a client's request, and decides what to do if it is more than the context holds."""
 
-from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
 
@@ -16,15 +15,9 @@ from gateway.routing.relay import Reply
 from gateway.tasks import truncation, windows
 
 
-def answer(pipeline: Pipeline, call: Call, route: Route, request: Request) -> Awaitable[Reply | Answer]:
+async def answer(pipeline: Pipeline, call: Call, route: Route, request: Request) -> Reply | Answer:
     wish = windows.take_wish(request, route)
     drops_turns = request.dialect.has_truncation and truncation.take_wish(request)
-    return _answer(pipeline, call, route, request, wish, drops_turns=drops_turns)
-
-
-async def _answer(
-    pipeline: Pipeline, call: Call, route: Route, request: Request, wish: windows.Wish, *, drops_turns: bool
-) -> Reply | Answer:
     if request.slots:
         request = await load.load(pipeline.library, call, request)
     if cut := windows.as_stated(request, wish):

@@ -1,5 +1,6 @@
 """Anthropic's client: sound and video, which go to the engine as chat, and its files and models."""
 
+import asyncio
 import contextlib
 import json
 from datetime import timedelta
@@ -150,15 +151,17 @@ def test_a_stream_builds_the_same_message_as_a_whole_reply(message, ending, kind
     ending = {"finish_reason": "stop"} | ending
     usage = {"prompt_tokens": 9, "completion_tokens": 3, "prompt_tokens_details": {"cached_tokens": 4}}
     reply = json.dumps({"choices": [{"message": message} | ending], "usage": usage})
-    whole = json.loads(MessageWriter("m", "1").write_whole(reply.encode()))
+    whole = json.loads(asyncio.run(MessageWriter("m", "1").write(reply.encode(), streamed=False)))
     assert [block["type"] for block in whole["content"]] == kinds.split()
     assert whole["stop_reason"] == stop_reason
     assert whole["usage"] == {"input_tokens": 5, "cache_read_input_tokens": 4, "output_tokens": 3}
 
     chunks = [{"choices": [{"delta": {name: value}}]} for name, value in message.items()]
     chunks += [{"choices": [{"delta": {}} | ending]}, {"choices": [], "usage": usage}]
-    write = MessageWriter("m", "1").write_stream
-    streamed = as_the_client_reads(b"".join(map(write, [*map(events.frame, chunks), events.DONE])))
+    writer, frames = MessageWriter("m", "1"), [*map(events.frame, chunks), events.DONE]
+    streamed = as_the_client_reads(
+        b"".join(asyncio.run(writer.write(each, streamed=True)) for each in frames)
+    )
     for ours, theirs in zip(whole.pop("content"), streamed["content"], strict=True):
         assert bool(ours.pop("signature", None)) == bool(theirs.get("signature"))
         assert ours.items() <= theirs.items()

@@ -9,6 +9,7 @@ from gateway.dialects import events
 from gateway.dialects.base import Body
 from gateway.dialects.chat_stream import ChatEvent, Finish, Logprobs, Text, Thinking, Token, ToolCall, Usage
 from gateway.dialects.gemini.errors import GEMINI
+from gateway.dialects.translation import ChatTranslator
 from gateway.errors import ApiError
 
 _FINISH_REASONS = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS"}
@@ -88,12 +89,11 @@ def _write_usage(usage: Usage) -> Body:
     return written
 
 
-class ResponseWriter:
+class ResponseWriter(ChatTranslator):
     """Its stream is server-sent events, which a client asks for with `?alt=sse`."""
 
-    stream_type = "text/event-stream; charset=utf-8"
-
     def __init__(self, model: str, response_id: str, *, shows_thoughts: bool) -> None:
+        super().__init__()
         self._head = {"modelVersion": model, "responseId": response_id}
         self._shows_thoughts = shows_thoughts
         self._candidates: dict[int, _Candidate] = {}

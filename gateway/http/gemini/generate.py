@@ -4,15 +4,14 @@ import msgspec
 
 from gateway.dialects import body as bodies
 from gateway.dialects.chat import CHAT
-from gateway.dialects.gemini import request as translator
 from gateway.dialects.gemini.errors import GEMINI, GEMINI_STREAM, asks_for_events
 from gateway.dialects.gemini.reply import ArrayWriter, ResponseWriter
-from gateway.dialects.gemini.request import Translated
+from gateway.dialects.gemini.request import Translated, read
 from gateway.errors import ApiError
 from gateway.fleet.routes import Route, Routes
-from gateway.http import translation
 from gateway.http.exchange import Exchange
 from gateway.http.front import PlainRoute
+from gateway.http.inference import Inference
 from gateway.pipeline import retry
 from gateway.pipeline.call import Call
 from gateway.pipeline.request import Request
@@ -23,8 +22,8 @@ _MODEL_PATH = "/v1beta/models/{model:path}"
 
 
 class Generate:
-    def __init__(self, routes: Routes, pipeline: Pipeline) -> None:
-        self._routes, self._pipeline = routes, pipeline
+    def __init__(self, routes: Routes, pipeline: Pipeline, inference: Inference) -> None:
+        self._routes, self._pipeline, self._inference = routes, pipeline, inference
 
     def plain_routes(self) -> dict[str, PlainRoute]:
         return {
@@ -40,7 +39,7 @@ class Generate:
         body, strings = bodies.parse(raw)
         route = self._routes.resolve(exchange.scope["path_params"]["model"], call.caller)
         call.model = route.model.name
-        translated = translator.read(body, strings, route.defaults, settings.max_parts)
+        translated = read(body, strings, route.defaults, settings.max_parts)
         call.text_bytes = len(raw) - strings.media_bytes
         return route, translated
 
@@ -48,7 +47,7 @@ class Generate:
         route, translated = await self._receive(exchange)
         translated.body["stream"] = False
         writer = ResponseWriter(route.name, exchange.call.id, shows_thoughts=translated.thinking.is_shown)
-        await exchange.unless_client_leaves(self._answer(exchange, route, translated, writer))
+        await self._answer(exchange, route, translated, writer)
 
     async def _stream(self, exchange: Exchange) -> None:
         route, translated = await self._receive(exchange)
@@ -56,7 +55,7 @@ class Generate:
         kind = ResponseWriter if asks_for_events(exchange.scope["query_string"]) else ArrayWriter
         writer = kind(route.name, exchange.call.id, shows_thoughts=translated.thinking.is_shown)
         try:
-            await exchange.unless_client_leaves(self._answer(exchange, route, translated, writer))
+            await self._answer(exchange, route, translated, writer)
         except ApiError as error:
             if exchange.status:  # only the writer knows how much of its array it has written
                 await exchange.end(writer.error(error))
@@ -65,18 +64,17 @@ class Generate:
     async def _answer(
         self, exchange: Exchange, route: Route, translated: Translated, writer: ResponseWriter
     ) -> None:
-        request = await _as_request(exchange.call, route, translated)
-        await translation.answer(self._pipeline, exchange, route, request, writer)
+        with exchange.cancel_on_disconnect():
+            request = await _as_request(exchange.call, route, translated)
+            await self._inference.answer(exchange, route, request, writer)
 
     async def _count_tokens(self, exchange: Exchange) -> None:
         route, translated = await self._receive(exchange)
 
-        async def work() -> None:
+        with exchange.cancel_on_disconnect():
             request = await _as_request(exchange.call, route, translated)
             tokens, _ = await token_count.count_chat(self._pipeline, exchange.call, route, request)
             await exchange.reply(msgspec.json.encode({"totalTokens": tokens}))
-
-        await exchange.unless_client_leaves(work())
 
 
 async def _as_request(call: Call, route: Route, translated: Translated) -> Request:
