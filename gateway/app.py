@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fastapi import APIRouter
 
 from gateway.config.schema import Config
-from gateway.dialects.registry import DIALECTS_BY_PREFIX, JSON_DIALECTS, NODE_DIALECTS
+from gateway.dialects.registry import JSON_DIALECTS, NODE_DIALECTS
 from gateway.dialects.responses import RESPONSES
 from gateway.dialects.speech import SPEECH
 from gateway.fleet.fleet import Fleet, Lineup
@@ -92,7 +92,7 @@ class App:
         self._access, self._in_flight, self._recorder = Access(), InFlightLimit(0), Recorder(_tracing())
         self._prefetcher = Prefetcher(self.fleet.routes, pipeline)
         self._files = Files(store, self.library.cache, on_upload=self._prefetcher.start)
-        self._conversations = Conversations(store)
+        self._conversations = Conversations(store, self._files.quota)
         self._sessions = Sessions(self.fleet.routes, pipeline, self._recorder, self._in_flight)
         transcripts = Transcripts(config.data_dir / "files" / "spoken")
         self._spoken = SpokenChat(self.fleet.routes, pipeline, transcripts)
@@ -107,9 +107,7 @@ class App:
         scrape = Scrape(self.fleet, self.library, self._in_flight, KeyMetrics(self._access, owned))
         self.rest = rest.application(scrape, *routers, pages=not is_node)
         websockets = realtime.Realtime(self._access, self._recorder, self._sessions).serve
-        self.asgi = Front(
-            self._access, self._in_flight, self._recorder, routes, self.rest, DIALECTS_BY_PREFIX, websockets
-        )
+        self.asgi = Front(self._access, self._in_flight, self._recorder, routes, self.rest, websockets)
 
     def _wire_node(self, pipeline: Pipeline) -> _Served:
         routes = {

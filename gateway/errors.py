@@ -1,6 +1,11 @@
 """Errors that reach a client. Each dialect writes them in its own envelope."""
 
+import contextlib
 import errno
+import logging
+from collections.abc import Iterator
+
+log = logging.getLogger("avgate")
 
 
 class ApiError(Exception):
@@ -86,6 +91,22 @@ def no_space(error: OSError) -> Exception:
     if error.errno not in (errno.ENOSPC, errno.EDQUOT):
         return error
     return ApiError(507, "The gateway's disk is full. Try again later.", code="disk_full", retry_after_s=30)
+
+
+@contextlib.contextmanager
+def reporting_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise no_space(error) from None
+
+
+def explain(error: Exception, request_id: str) -> ApiError:
+    """The client's error for any fault. One that was not foreseen is logged."""
+    if isinstance(error, ApiError):
+        return error
+    log.error("Request %s failed", request_id, exc_info=error)
+    return ApiError(500, f"avgate failed. Its log has the cause under {request_id}.", code="internal_error")
 
 
 def quote(text: object, limit: int = 60) -> str:

@@ -1,8 +1,6 @@
 """Files and models in the fields of Anthropic's API, which has them at the same paths as OpenAI's."""
 
-import itertools
-import mimetypes
-from datetime import UTC, datetime
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -15,7 +13,10 @@ from gateway.dialects.messages import MESSAGES
 from gateway.fleet.routes import Route, Routes
 from gateway.http.exchange import Exchange
 from gateway.http.files import Files
+from gateway.http.info import context_tokens
+from gateway.http.paging import Page
 from gateway.storage.uploads import Record, Store
+from gateway.telemetry.record import utc_timestamp
 
 _CURSOR_PREFIX = "page_"
 
@@ -27,41 +28,34 @@ class _ForAnthropicClients(APIRoute):
         return super().matches(scope) if scope["exchange"].dialect is MESSAGES else (Match.NONE, {})
 
 
-def _time(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def _file(record: Record) -> dict[str, Any]:
     return {
         "id": record.id,
         "type": "file",
         "filename": record.filename,
-        "mime_type": record.mime_type
-        or mimetypes.guess_type(record.filename)[0]
-        or "application/octet-stream",
+        "mime_type": record.content_type,
         "size_bytes": record.bytes,
-        "created_at": _time(record.created_at),
-        "expires_at": record.expires_at and _time(record.expires_at),
+        "created_at": utc_timestamp(record.created_at),
+        "expires_at": record.expires_at and utc_timestamp(record.expires_at),
         "downloadable": True,
     }
 
 
 def _model(route: Route) -> dict[str, Any]:
-    context = min((each.engine.context for each in route.model.pool.backends if each.engine), default=None)
+    context = context_tokens(route)
     return {
         "id": route.name,
         "type": "model",
         "display_name": route.name,
-        "created_at": _time(0),  # which stands for a release date that is not known
+        "created_at": utc_timestamp(0),  # which stands for a release date that is not known
         "lifecycle": "active",
         "max_input_tokens": context,
         "max_tokens": context,
     }
 
 
-def _page(items: list[dict[str, Any]], *, has_more: bool) -> dict[str, Any]:
-    first_id, last_id = (items[0]["id"], items[-1]["id"]) if items else (None, None)
-    return {"data": items, "first_id": first_id, "last_id": last_id, "has_more": has_more}
+def _page(items: Iterable[dict[str, Any]], limit: int) -> dict[str, Any]:
+    return Page[dict[str, Any]].of(items, limit).model_dump(exclude={"object"})
 
 
 async def upload(files: Files, exchange: Exchange) -> None:
@@ -78,7 +72,8 @@ def router(routes: Routes, files: Files, store: Store) -> APIRouter:
     @router.get("/models")
     async def list_models(request: Request) -> dict[str, Any]:
         """They are few, so all come on one page."""
-        return _page([_model(route) for route in routes.visible(request.scope["caller"])], has_more=False)
+        visible = routes.visible(request.scope["caller"])
+        return _page(map(_model, visible), len(visible))
 
     @router.get("/models/{model:path}")
     async def retrieve_model(request: Request, model: str) -> dict[str, Any]:
@@ -94,8 +89,7 @@ def router(routes: Routes, files: Files, store: Store) -> APIRouter:
         ids = {*request.query_params.getlist("ids[]"), *request.query_params.getlist("ids")}
         after, limit = page.removeprefix(_CURSOR_PREFIX) if page else after_id, len(ids) or limit
         records = store.records(request.scope["caller"].owner, newest_first=True, after=after)
-        found = list(itertools.islice((each for each in records if not ids or each.id in ids), limit + 1))
-        listed = _page([_file(record) for record in found[:limit]], has_more=len(found) > limit)
+        listed = _page((_file(each) for each in records if not ids or each.id in ids), limit)
         return listed | {"next_page": _CURSOR_PREFIX + listed["last_id"] if listed["has_more"] else None}
 
     @router.get("/files/{file_id}")

@@ -1,10 +1,7 @@
 """/v1/batches: create, retrieve, list and cancel. `tasks/batches/` runs them."""
 
-import asyncio
-import contextlib
-import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,14 +9,15 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gateway.dialects import body as bodies
-from gateway.errors import ApiError, invalid, no_space, quote, too_large
+from gateway.errors import ApiError, invalid, quote, reporting_full_disk, too_large
 from gateway.http.exchange import Exchange
-from gateway.storage import batches
+from gateway.http.paging import Page
 from gateway.storage.batches import Batch, BatchStore, Status
+from gateway.storage.disk import new_id
+from gateway.storage.threads import in_thread
 from gateway.storage.uploads import Quota, Store, not_found
 from gateway.tasks.batches import input_file
 from gateway.tenants.access import Caller
-from gateway.tenants.threads import thread_turn
 
 _MAX_BODY_BYTES = 128 << 10
 _WINDOW_S = 24 * 3600
@@ -99,12 +97,8 @@ class BatchObject(BaseModel):
     cancelled_at: int | None
 
 
-class BatchList(BaseModel):
-    object: Literal["list"] = "list"
-    data: list[BatchObject]
-    first_id: str | None
-    last_id: str | None
-    has_more: bool
+class BatchList(Page[BatchObject]):
+    pass
 
 
 def _public(batch: Batch) -> BatchObject:
@@ -143,14 +137,6 @@ def _cancelling(batch: Batch) -> Batch:
     return batch.with_status("cancelling")
 
 
-@contextlib.contextmanager
-def _reporting_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise no_space(error) from None
-
-
 class Batches:
     def __init__(
         self,
@@ -178,7 +164,7 @@ class Batches:
             raise quota.exceeded(0)
         now = int(time.time())
         batch = Batch(
-            id=batches.new_id(),
+            id=new_id("batch_"),
             endpoint=asked.endpoint,
             input_file_id=upload.id,
             created_at=now,
@@ -211,9 +197,8 @@ class Batches:
             caller.enter()
             try:
                 asked = await _read_request(request.scope["exchange"])
-                async with thread_turn(caller.owner):
-                    with _reporting_full_disk():
-                        batch = await asyncio.to_thread(self._create, caller, asked)
+                with reporting_full_disk():
+                    batch = await in_thread(caller.owner, self._create, caller, asked)
             finally:
                 caller.leave()
             self._on_create()
@@ -224,12 +209,7 @@ class Batches:
             request: Request, after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20
         ) -> BatchList:
             """The newest come first. A batch is listed until 30 days after it has ended."""
-            found = list(
-                itertools.islice(store.newest_first(request.scope["caller"].owner, after), limit + 1)
-            )
-            page = [_public(batch) for batch in found[:limit]]
-            first_id, last_id = (page[0].id, page[-1].id) if page else (None, None)
-            return BatchList(data=page, first_id=first_id, last_id=last_id, has_more=len(found) > limit)
+            return BatchList.of(map(_public, store.newest_first(request.scope["caller"].owner, after)), limit)
 
         @router.get("/{batch_id}")
         def retrieve_batch(request: Request, batch_id: str) -> BatchObject:
@@ -238,7 +218,7 @@ class Batches:
         @router.post("/{batch_id}/cancel", responses={409: too_late})
         def cancel_batch(request: Request, batch_id: str) -> BatchObject:
             """The answers so far go to the output file, and the other requests to the error file."""
-            with _reporting_full_disk():
+            with reporting_full_disk():
                 return _public(store.update(request.scope["caller"].owner, batch_id, _cancelling))
 
         return router

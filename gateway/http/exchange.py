@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 from starlette.types import Message, Receive, Scope, Send
 
 from gateway.dialects import events
-from gateway.dialects.base import OTHER, Dialect
+from gateway.dialects.base import OTHER
 from gateway.dialects.body import RawBody
 from gateway.errors import ApiError, too_large
 from gateway.http.buffer import BodyBuffer
@@ -205,17 +205,17 @@ class Exchange:
         self._link.on_leave = None  # a client may leave as soon as it has its reply
         await self._send({"type": "http.response.body", "body": last})
 
-    async def fail(self, error: ApiError, dialect: Dialect) -> None:
+    async def fail(self, error: ApiError) -> None:
         """Sends the error in the dialect's envelope, or as a last event if its stream has begun."""
         if self._finished:
             return
-        if self.status and dialect.answers_in_sound:
+        if self.status and self.dialect.answers_in_sound:
             return  # a sound file has no place for it; uvicorn closes the connection, which the client sees
         if self.status:
-            await self.end(dialect.error_events(error))
+            await self.end(self.dialect.error_events(error))
             return
         if error.retry_after_s:
             self.call.headers["retry-after"] = str(math.ceil(error.retry_after_s))
         if error.status == 401:
             self.call.headers["www-authenticate"] = "Bearer"
-        await self.reply(dialect.error_reply(error, self.scope["query_string"]), status=error.status)
+        await self.reply(self.dialect.error_reply(error, self.scope["query_string"]), status=error.status)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -20,11 +19,12 @@ from gateway.config import schema
 from gateway.errors import ApiError, invalid, too_large
 from gateway.http import forms
 from gateway.http.exchange import Exchange
+from gateway.http.paging import Page
 from gateway.media.cache import Cache
 from gateway.media.spool import Spool
+from gateway.storage.threads import in_thread
 from gateway.storage.uploads import Quota, Record, Store, not_found
 from gateway.tenants.access import Caller, owner_of
-from gateway.tenants.threads import thread_turn
 
 log = logging.getLogger("avgate")
 
@@ -44,12 +44,8 @@ class FileObject(BaseModel):
     status: Literal["processed"] = "processed"
 
 
-class FileList(BaseModel):
-    object: Literal["list"] = "list"
-    data: list[FileObject]
-    first_id: str | None
-    last_id: str | None
-    has_more: bool
+class FileList(Page[FileObject]):
+    pass
 
 
 class FileDeleted(BaseModel):
@@ -152,17 +148,15 @@ class Files:
     ) -> Record:
         """Stores a file that has arrived whole."""
         owner, quota = caller.owner, self.quota(caller)
-        async with thread_turn(owner):
-            record = await asyncio.to_thread(
-                self._store.add, owner, path, digest, filename, purpose, lifetime_s, quota, mime_type
-            )
+        record = await in_thread(
+            owner, self._store.add, owner, path, digest, filename, purpose, lifetime_s, quota, mime_type
+        )
         self._on_upload(caller, record.id, record.bytes)
         return record
 
     async def delete(self, owner: str, file_id: str) -> None:
         record, _ = self._store.find(owner, file_id)
-        async with thread_turn(owner):
-            await asyncio.to_thread(self._store.delete, owner, record)
+        await in_thread(owner, self._store.delete, owner, record)
         self._deleted.set()
 
     async def size_limit(self, caller: Caller, declared_bytes: int) -> tuple[int, ApiError]:
@@ -171,8 +165,7 @@ class Files:
         This only refuses early. The store decides exactly, once it knows the content.
         """
         owner, quota, max_file_bytes = caller.owner, self.quota(caller), self._settings.max_file_bytes
-        async with thread_turn(owner):
-            usage = await asyncio.to_thread(self._store.usage, owner, quota, declared_bytes or max_file_bytes)
+        usage = await in_thread(owner, self._store.usage, owner, quota, declared_bytes or max_file_bytes)
         if usage.files >= quota.max_files:
             raise quota.exceeded(usage.files + 1)
         # A copy of a file that the owner already has takes none of the quota.
@@ -257,12 +250,7 @@ class Files:
             purpose: str | None = None,
         ) -> FileList:
             records = store.records(request.scope["caller"].owner, newest_first=order == "desc", after=after)
-            found = list(
-                itertools.islice((each for each in records if purpose in (None, each.purpose)), limit + 1)
-            )
-            page = [_public(record) for record in found[:limit]]
-            first_id, last_id = (page[0].id, page[-1].id) if page else (None, None)
-            return FileList(data=page, first_id=first_id, last_id=last_id, has_more=len(found) > limit)
+            return FileList.of((_public(each) for each in records if purpose in (None, each.purpose)), limit)
 
         @router.get("/{file_id}")
         def retrieve_file(request: Request, file_id: str) -> FileObject:

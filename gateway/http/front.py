@@ -1,6 +1,5 @@
 """What every request passes: an id, the access checks, its route, and one recording step."""
 
-import logging
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,20 +9,19 @@ from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.dialects.base import OTHER, Dialect
-from gateway.dialects.registry import DIALECTS_BY_HEADER, PATH_ALIASES
-from gateway.errors import ApiError
+from gateway.dialects.registry import DIALECTS_BY_HEADER, DIALECTS_BY_PREFIX, PATH_ALIASES
+from gateway.errors import ApiError, explain
 from gateway.http.exchange import ClientLeft, Exchange
 from gateway.pipeline.call import Call
 from gateway.telemetry.record import Recorder
 from gateway.tenants.access import Access, Caller
 from gateway.tenants.inflight import InFlightLimit, Intake
 
-log = logging.getLogger("avgate")
-
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 _TRACEPARENT = re.compile(rb"[0-9a-f-]{55}")
 _PROBES = ("/health", "/ready")
 _PAGES = ("/", "/docs", "/openapi.json")
+_LOGGED_PREFIXES = ("/v1/", *DIALECTS_BY_PREFIX)
 _NOBODY = Caller("")
 
 
@@ -41,6 +39,14 @@ class PlainRoute:
     is_preview: bool = False  # it is counted apart from the key's other requests
 
 
+def _guess_dialect(path: str, headers: dict[bytes, bytes]) -> Dialect:
+    """For a route that belongs to no one API."""
+    for prefix, dialect in DIALECTS_BY_PREFIX.items():
+        if path.startswith(prefix):
+            return dialect
+    return next((dialect for name, dialect in DIALECTS_BY_HEADER.items() if name in headers), OTHER)
+
+
 class Front:
     def __init__(
         self,
@@ -49,16 +55,12 @@ class Front:
         recorder: Recorder,
         routes: Mapping[str, PlainRoute],
         rest: ASGIApp,
-        dialects_by_prefix: Mapping[str, Dialect],
         serve_websocket: Callable[[Call, Scope, Receive, Send], Awaitable[None]],
     ) -> None:
-        """`dialects_by_prefix` gives the errors' envelope for paths that are not in `routes`."""
         self.public_metrics = False
         self._access, self._in_flight, self._recorder = access, in_flight, recorder
         self._routes, self._rest, self._serve_websocket = routes, rest, serve_websocket
         self._patterns = [(compile_path(path)[0], route) for path, route in routes.items() if "{" in path]
-        self._dialects_by_prefix = dialects_by_prefix
-        self._logged_prefixes = ("/v1/", *dialects_by_prefix)
         self._no_intake = Intake(in_flight, _NOBODY)  # no body is read before its caller is known
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -79,11 +81,9 @@ class Front:
                 scope["path"] = usual_path(scope["path"], headers, scope["query_string"]) or scope["path"]
         at_path = self._find_route(scope)
         route = at_path if scope["method"] == "POST" else None
-        exchange.dialect = at_path.dialect if at_path else self._find_dialect(scope["path"])
+        exchange.dialect = at_path.dialect if at_path else OTHER
         if exchange.dialect is OTHER:
-            exchange.dialect = next(
-                (api for name, api in DIALECTS_BY_HEADER.items() if name in headers), OTHER
-            )
+            exchange.dialect = _guess_dialect(scope["path"], headers)
         if id_header := exchange.dialect.request_id_header:
             call.headers[id_header] = request_id
         span = self._recorder.begin(call, route.name) if route else None
@@ -91,19 +91,15 @@ class Front:
         try:
             with call.held:
                 await self._serve(exchange, at_path, route, receive)
-        except ApiError as error:
-            status, code = error.status, error.code
-            await exchange.fail(error, exchange.dialect)
         except ClientLeft:
             status = 499
-        except Exception:
-            log.exception("Request %s failed", request_id)
-            status, code = 500, "internal_error"
-            message = f"avgate failed. Its log has the cause under {request_id}."
-            await exchange.fail(ApiError(500, message, code=code), exchange.dialect)
+        except Exception as error:  # under another name it would outlast this block, in a reference cycle
+            error = explain(error, request_id)
+            status, code = error.status, error.code
+            await exchange.fail(error)
         finally:
             call.intake.release()
-            if route or status or scope["path"].startswith(self._logged_prefixes):
+            if route or status or scope["path"].startswith(_LOGGED_PREFIXES):
                 self._recorder.end(
                     call, route.name if route else "other", status or exchange.status or 499, code, span
                 )
@@ -119,16 +115,11 @@ class Front:
                 return route
         return None
 
-    def _find_dialect(self, path: str) -> Dialect:
-        found = (dialect for prefix, dialect in self._dialects_by_prefix.items() if path.startswith(prefix))
-        return next(found, OTHER)
-
     def _identify(self, exchange: Exchange) -> None:
         call, parameter = exchange.call, exchange.dialect.key_parameter
         if parameter and (key := exchange.query(parameter)):  # no query is ever logged
             exchange.headers.setdefault(b"x-api-key", key.encode())
         call.caller = self._access.identify(exchange.headers)
-        call.key_name = call.caller.name if call.caller.key else ""
         call.intake = Intake(self._in_flight, call.caller)
 
     async def _serve(

@@ -64,6 +64,11 @@ class Status(BaseModel):
     models: list[ModelStatus]
 
 
+def context_tokens(route: Route) -> int | None:
+    """The shortest context among the model's replicas. None until one has started."""
+    return min((each.engine.context for each in route.model.pool.backends if each.engine), default=None)
+
+
 def worker_status(backend: Backend) -> WorkerStatus:
     if not isinstance(backend, LocalBackend):
         state, engine = "ready" if backend.available else "down", backend.engine and backend.engine.version
@@ -109,11 +114,10 @@ def router(fleet: Fleet, *, is_node: bool) -> APIRouter:
 
     def describe(route: Route) -> ModelObject:
         model = route.model
-        context = min((each.engine.context for each in model.pool.backends if each.engine), default=None)
         parent = None if route.name == model.name else model.name
         voices = [voice.name for voice in model.config.voices]
         return ModelObject(
-            id=route.name, created=started, parent=parent, max_model_len=context, voices=voices
+            id=route.name, created=started, parent=parent, max_model_len=context_tokens(route), voices=voices
         )
 
     @router.get("/v1/models", tags=["Models"], response_model=ModelList)
@@ -121,16 +125,12 @@ def router(fleet: Fleet, *, is_node: bool) -> APIRouter:
         routes = fleet.routes.visible(request.scope["caller"])
         if not is_node:
             return ModelList(data=[describe(route) for route in routes])
-        extras = [
-            {"root": route.model.config.model, MODELS_FIELD: await _node_engine(route)} for route in routes
+        models = [
+            describe(route).model_dump()
+            | {"root": route.model.config.model, MODELS_FIELD: await _node_engine(route)}
+            for route in routes
         ]
-        return JSONResponse(
-            {
-                "data": [
-                    describe(route).model_dump() | extra for route, extra in zip(routes, extras, strict=True)
-                ]
-            }
-        )
+        return JSONResponse({"data": models})
 
     @router.get("/v1/models/{model:path}", tags=["Models"])
     async def retrieve_model(request: Request, model: str) -> ModelObject:

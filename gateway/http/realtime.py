@@ -125,7 +125,6 @@ class Realtime:
     async def _run(self, call: Call, scope: Scope, headers: dict[bytes, bytes], socket: _Socket) -> Ending:
         self._access.check_site(headers)
         call.caller = self._access.identify(headers)
-        call.key_name = call.caller.name if call.caller.key else ""
         if scope["path"].rstrip("/") != PATH:
             message = f"There is no WebSocket at {quote(scope['path'])}. Live sessions are at {PATH}."
             raise ApiError(404, message, code="unknown_route")

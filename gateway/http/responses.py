@@ -15,6 +15,7 @@ from gateway.errors import BadReply, invalid, quote
 from gateway.fleet.routes import Route
 from gateway.http.exchange import JSON, Exchange
 from gateway.http.inference import Inference
+from gateway.http.paging import Page
 from gateway.pipeline import load
 from gateway.pipeline.call import Call
 from gateway.pipeline.request import Request as ModelRequest
@@ -35,12 +36,8 @@ class ResponseDeleted(BaseModel):
     deleted: bool = True
 
 
-class ItemList(BaseModel):
-    object: Literal["list"] = "list"
-    data: list[dict[str, Any]]
-    first_id: str | None
-    last_id: str | None
-    has_more: bool
+class ItemList(Page[dict[str, Any]]):
+    pass
 
 
 class _StoringWriter(Writer):
@@ -197,8 +194,6 @@ class Responses:
                 if after not in ids:
                     raise invalid(f"This response's input has no item {quote(after)}.", "after")
                 items = items[ids.index(after) + 1 :]
-            page = items[:limit]
-            first_id, last_id = (page[0]["id"], page[-1]["id"]) if page else (None, None)
-            return ItemList(data=page, first_id=first_id, last_id=last_id, has_more=len(items) > limit)
+            return ItemList.of(items, limit)
 
         return router

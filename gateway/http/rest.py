@@ -51,7 +51,7 @@ async def _send_error(request: Request, error: Exception) -> Any:
     exchange: Exchange = request.scope["exchange"]
     if isinstance(error, HTTPException):
         exchange.call.headers |= error.headers or {}
-    await exchange.fail(_as_api_error(request, error), exchange.dialect)
+    await exchange.fail(_as_api_error(request, error))
 
 
 def application(scrape: Scrape, *routers: APIRouter, pages: bool) -> FastAPI:

@@ -2,8 +2,9 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
+from gateway.errors import explain
 from gateway.media.source import Source
 from gateway.telemetry.timeline import Timeline
 from gateway.tenants.access import Caller
@@ -28,6 +29,29 @@ class Call(Timeline):
         self.is_counted = True  # False if only avgate wants it, so that it is no part of a key's usage
         self.subcall_usage: Counter[str] | None = None  # to be added to the usage that the reply reports
         self.prompt_media: Counter[str] | None = None  # the media's tokens in that usage, by modality
+
+    @property
+    def key_name(self) -> str:
+        return self.caller.name if self.caller.key else ""
+
+    @contextlib.contextmanager
+    def running(self, record: Callable[[int, str], None]) -> Iterator[None]:
+        """For a call that has no HTTP request of its own. The block raises only `ApiError`.
+
+        However it ends, the call is closed and `record` is given its status and its error's code.
+        """
+        status, code = 499, ""  # which stands if it is cancelled
+        try:
+            with self.held:
+                yield
+            status = 200
+        except Exception as error:  # under another name it would outlast this block, in a reference cycle
+            error = explain(error, self.id)
+            status, code = error.status, error.code
+            raise error from None
+        finally:
+            self.intake.release()
+            record(status, code)
 
     def summarise(self, header: str, text: str) -> None:
         self.headers[header] = text[:_MAX_HEADER_CHARS]

@@ -19,7 +19,6 @@ import fcntl
 import itertools
 import os
 import re
-import secrets
 import shutil
 import sys
 import time
@@ -34,6 +33,7 @@ from msgspec.structs import replace
 
 from gateway.errors import ApiError, quote
 from gateway.storage import disk
+from gateway.storage.json_file import read_if_intact
 from gateway.storage.uploads import Quota, Store
 
 FORMAT = "1"
@@ -105,25 +105,8 @@ class Batch(Struct, frozen=True, omit_defaults=True):
         return replace(self, status=status, paused_reason=None, **{f"{status}_at": int(time.time())})
 
 
-def new_id() -> str:
-    """Ids sort by age."""
-    return f"batch_{int(time.time() * 1e6):014x}{secrets.token_hex(9)}"
-
-
 def _not_found(batch_id: str) -> ApiError:
     return ApiError(404, f"There is no batch {quote(batch_id)}.", code="batch_not_found")
-
-
-def _read(path: Path) -> Batch | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Batch)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
-
-
-def _names(folder: Path) -> list[str]:
-    """Sorted. A folder that is missing has none."""
-    return sorted(path.name for path in folder.glob("*"))
 
 
 class Claim:
@@ -153,6 +136,9 @@ class BatchStore:
         (self._owners / owner).mkdir(parents=True, exist_ok=True)
         return disk.locked(self._owners / owner / "lock")
 
+    def _read(self, owner: str, batch_id: str) -> Batch | None:
+        return read_if_intact(self._record(owner, batch_id), Batch)
+
     def _write(self, owner: str, batch: Batch) -> None:
         draft = self._owners / owner / "draft"
         draft.write_bytes(msgspec.json.encode(batch))
@@ -178,17 +164,17 @@ class BatchStore:
                 raise
 
     def find(self, owner: str, batch_id: str) -> Batch:
-        if _ID.fullmatch(batch_id) and (batch := _read(self._record(owner, batch_id))):
+        if _ID.fullmatch(batch_id) and (batch := self._read(owner, batch_id)):
             return batch
         raise _not_found(batch_id)
 
     def _ids(self, owner: str) -> list[str]:
         """Oldest first."""
-        return [name.removesuffix(".json") for name in _names(self._owners / owner) if name.endswith(".json")]
+        return sorted(path.stem for path in (self._owners / owner).glob("*.json"))
 
     def newest_first(self, owner: str, after: str | None) -> Iterator[Batch]:
         for batch_id in reversed(self._ids(owner)):
-            if (after is None or batch_id < after) and (batch := _read(self._record(owner, batch_id))):
+            if (after is None or batch_id < after) and (batch := self._read(owner, batch_id)):
                 yield batch
 
     def update(self, owner: str, batch_id: str, change: Callable[[Batch], Batch]) -> Batch:
@@ -202,7 +188,8 @@ class BatchStore:
 
     def unfinished(self) -> list[tuple[str, str]]:
         """The owner and the id of each."""
-        return [(owner, rest) for owner, _, rest in (name.partition(".") for name in _names(self._running))]
+        parts = (name.partition(".") for name in sorted(disk.names(self._running)))
+        return [(owner, batch_id) for owner, _, batch_id in parts]
 
     def _unfinished_of(self, owner: str) -> list[str]:
         return [batch_id for each, batch_id in self.unfinished() if each == owner]
@@ -211,7 +198,7 @@ class BatchStore:
         """None if the batch is claimed already, or needs no more work."""
         folder = self._folder(owner, batch_id)
         with self._locked(owner):
-            batch = _read(self._record(owner, batch_id))
+            batch = self._read(owner, batch_id)
             if batch is None or batch.has_ended:  # a crash left the folder behind
                 shutil.rmtree(folder, ignore_errors=True)
                 return None
@@ -245,7 +232,7 @@ class BatchStore:
 
     def hand_over(self, new_owners: Mapping[str, str]) -> None:
         """Moves the batches of each owner that is a key of the mapping."""
-        for owner in new_owners.keys() & _names(self._owners):
+        for owner in new_owners.keys() & disk.names(self._owners):
             self._hand_over(owner, new_owners[owner])
 
     def _hand_over(self, owner: str, new_owner: str) -> None:
@@ -279,7 +266,7 @@ class BatchStore:
                         path.unlink()
 
     def owners(self) -> list[str]:
-        return [owner for owner in _names(self._owners) if self._ids(owner)]
+        return sorted(filter(self._ids, disk.names(self._owners)))
 
     def stored_bytes(self, owner: str) -> int:
         """What its unfinished batches hold. An input counts once the upload that it came from is deleted."""
@@ -298,7 +285,7 @@ class BatchStore:
 
     def room_bytes(self, owner: str, quota: Quota) -> int:
         """How much more its batches may write."""
-        return quota.max_bytes - self._uploads.upload_bytes(owner) - self.stored_bytes(owner)
+        return quota.max_bytes - self._uploads.stored_bytes(owner) - self.stored_bytes(owner)
 
     def remove_owner(self, owner: str) -> None:
         with self._locked(owner):

@@ -1,8 +1,10 @@
-"""What every kind of stored data needs of the disk: a format version, a lock, and a way to sync."""
+"""What every kind of stored data needs: a format version, ids, a lock, and ways to list and sync."""
 
 import contextlib
 import fcntl
 import os
+import secrets
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,6 +23,17 @@ def require_format(root: Path, version: str) -> None:
         with contextlib.suppress(OSError):  # on a full disk, the next start writes it
             root.mkdir(mode=0o700, exist_ok=True)
             marker.write_text(f"{version}\n")
+
+
+def new_id(prefix: str) -> str:
+    """Ids sort by age, because each begins with the time in microseconds."""
+    return f"{prefix}{int(time.time() * 1e6):014x}{secrets.token_hex(9)}"
+
+
+def names(folder: Path) -> Iterator[str]:
+    """In no order. A folder that is missing has none."""
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
+        yield from (entry.name for entry in entries)
 
 
 @contextlib.contextmanager

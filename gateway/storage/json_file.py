@@ -20,6 +20,14 @@ def read(path: Path, shape: type[T]) -> T | None:
         raise StoreError(f"{path} is damaged ({error}). Restore it from a backup, or delete it.") from None
 
 
+def read_if_intact(path: Path, shape: type[T]) -> T | None:
+    """For one record among many, which counts as missing if a crash has damaged it."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=shape)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
 def write(path: Path, content: object) -> None:
     """A reader, or a start after a crash, finds the old content or the new. The caller holds a lock."""
     draft = path.with_suffix(".draft")

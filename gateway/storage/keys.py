@@ -19,7 +19,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.config.schema import KeySettings
-from gateway.errors import no_space
+from gateway.errors import reporting_full_disk
 from gateway.storage import disk, json_file
 from gateway.storage.disk import StoreError
 from gateway.tenants.access import Access, digest_of
@@ -85,10 +85,8 @@ class KeyStore:
             return records
 
         async with self._in_order:
-            try:
+            with reporting_full_disk():
                 self._apply(await asyncio.to_thread(rewrite))
-            except OSError as error:
-                raise no_space(error) from None
 
     async def refresh(self) -> None:
         """Takes up what other gateways have changed. If the file is gone, the keys stay as they are."""

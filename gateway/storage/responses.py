@@ -24,12 +24,11 @@ import errno
 import heapq
 import os
 import re
-import secrets
 import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 from blake3 import blake3
@@ -38,6 +37,7 @@ from prometheus_client import Counter
 
 from gateway.errors import too_large
 from gateway.storage import disk
+from gateway.storage.json_file import read_if_intact
 
 FORMAT = "1"
 MEDIA_PREFIX = "file_"  # an upload's id begins with "file-"
@@ -55,7 +55,6 @@ _LISTED_AT_ONCE = 10_000
 _REPAIR_EVERY_S = 86400
 _LONGEST_REQUEST_S = 86400
 
-T = TypeVar("T")
 Kind = Literal["inputs", "media"]
 Item = dict[str, Any]
 
@@ -77,8 +76,7 @@ class NoRoom(Exception):
 
 
 def new_id() -> str:
-    """Ids sort by age."""
-    return f"resp_{int(time.time() * 1e6):014x}{secrets.token_hex(9)}"
+    return disk.new_id("resp_")
 
 
 def _age_s(response_id: str) -> float:
@@ -87,18 +85,6 @@ def _age_s(response_id: str) -> float:
 
 def _on_disk(size: int) -> int:
     return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
-
-
-def _read(path: Path, shape: type[T]) -> T | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=shape)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
-
-
-def _names(folder: Path) -> Iterator[str]:
-    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
-        yield from (entry.name for entry in entries)
 
 
 def _segment_names(items: Sequence[bytes], salt: bytes) -> list[str]:
@@ -135,7 +121,7 @@ class _Writer:
             path = self.folder / kind / name
             if not path.exists() or path.stat().st_nlink > 1:
                 continue
-            if kind == "inputs" and (segment := _read(path, Segment)):
+            if kind == "inputs" and (segment := read_if_intact(path, Segment)):
                 holds += [(name, "media", digest) for digest in segment.media]
                 holds += [(name, "inputs", segment.parent)] if segment.parent else []
             self._unlink(path)
@@ -144,7 +130,7 @@ class _Writer:
         """Stores what is new in a conversation, and holds it for a response. Returns its last segment."""
         names, inputs = _segment_names(items, salt), self.folder / "inputs"
         lengths = range(len(items), max(0, len(items) - _MAX_SEARCHED_ITEMS), -1)
-        stored = next((length for length in lengths if _read(inputs / names[length], Segment)), 0)
+        stored = next((length for length in lengths if read_if_intact(inputs / names[length], Segment)), 0)
         last = names[-1]
         if stored < len(items) or not (inputs / last).exists():
             named = {digest for item in items[stored:] for digest in _MEDIA_ID.findall(item.decode())}
@@ -169,7 +155,7 @@ class _Writer:
             raise
 
     def remove_reply(self, response_id: str) -> None:
-        self._remove_reply(response_id, _read(self.folder / "replies" / response_id, Reply))
+        self._remove_reply(response_id, read_if_intact(self.folder / "replies" / response_id, Reply))
 
     def _remove_reply(self, response_id: str, reply: Reply | None) -> None:
         for item_id in reply.item_ids if reply else ():
@@ -207,7 +193,7 @@ class ResponseStore:
                 os.pwrite(lock, b"%0*d" % (_COUNT_DIGITS, max(0, writer.used_bytes)), 0)
 
     def owners(self) -> list[str]:
-        return [name for name in _names(self._root) if (self._root / name).is_dir()]
+        return [name for name in disk.names(self._root) if (self._root / name).is_dir()]
 
     def stored_bytes(self, owner: str) -> int:
         """In whole blocks of the disk. One content counts once."""
@@ -219,7 +205,7 @@ class ResponseStore:
     def find(self, owner: str, response_id: str) -> Reply | None:
         if not _RESPONSE_ID.fullmatch(response_id) or _age_s(response_id) >= self.lifetime_s:
             return None
-        return _read(self._root / owner / "replies" / response_id, Reply)
+        return read_if_intact(self._root / owner / "replies" / response_id, Reply)
 
     def read_input(self, owner: str, reply: Reply, max_bytes: int) -> list[tuple[str, Raw]] | None:
         """Every item that the model was given, each with an id that `find_items` knows."""
@@ -227,7 +213,7 @@ class ResponseStore:
         newest_first: list[tuple[str, Raw]] = []
         name: str | None = reply.input
         while name:
-            if not (segment := _read(inputs / name, Segment)):
+            if not (segment := read_if_intact(inputs / name, Segment)):
                 return None
             if (size := size + sum(map(len, segment.items))) > max_bytes:
                 raise too_large(f"Apart from its media, a conversation is limited to {max_bytes >> 20} MiB.")
@@ -238,10 +224,10 @@ class ResponseStore:
     def find_items(self, owner: str, item_id: str) -> dict[str, Raw]:
         """The item with this id if there is one, and the others that are stored in the same file."""
         if match := _INPUT_ITEM_ID.fullmatch(item_id):
-            segment = _read(self._root / owner / "inputs" / match[1], Segment)
+            segment = read_if_intact(self._root / owner / "inputs" / match[1], Segment)
             return {f"item_{match[1]}_{at}": item for at, item in enumerate(segment.items if segment else ())}
         is_valid = _OUTPUT_ITEM_ID.fullmatch(item_id)
-        if not (reply := _read(self._root / owner / "items" / item_id, Reply) if is_valid else None):
+        if not (reply := read_if_intact(self._root / owner / "items" / item_id, Reply) if is_valid else None):
             return {}
         response = msgspec.json.decode(reply.response, type=Item)
         if _age_s(response["id"]) >= self.lifetime_s:
@@ -313,19 +299,16 @@ class ResponseStore:
 
     def _evict(self, owner: str, writer: _Writer, max_bytes: int, other_than: str = "") -> None:
         while writer.used_bytes > max_bytes and (oldest := self._find_oldest(owner, other_than)):
-            if writer.folder.joinpath(
-                "replies", oldest
-            ).exists():  # it may have been deleted since the listing
+            if (writer.folder / "replies" / oldest).exists():  # it may have been deleted since the listing
                 EVENTS.labels("evicted").inc()
             self._remove_oldest(owner, writer, oldest)
 
     def _find_oldest(self, owner: str, other_than: str = "") -> str | None:
         """Call with the lock held. The folder is listed once for thousands of removals."""
         if not self._oldest.get(owner):
-            names = (name for name in _names(self._root / owner / "replies") if name != other_than)
-            self._oldest[owner] = heapq.nsmallest(_LISTED_AT_ONCE, filter(_RESPONSE_ID.fullmatch, names))[
-                ::-1
-            ]
+            names = (name for name in disk.names(self._root / owner / "replies") if name != other_than)
+            oldest_first = heapq.nsmallest(_LISTED_AT_ONCE, filter(_RESPONSE_ID.fullmatch, names))
+            self._oldest[owner] = oldest_first[::-1]
         return self._oldest[owner][-1] if self._oldest[owner] else None
 
     def _remove_oldest(self, owner: str, writer: _Writer, response_id: str) -> None:
@@ -342,10 +325,10 @@ class ResponseStore:
             return
         with self._writing(owner), self._writing(new_owner) as writer:
             for folder in ("media", "inputs", "replies", "items"):
-                for name in _names(old / folder):
+                for name in disk.names(old / folder):
                     with contextlib.suppress(FileExistsError):
                         writer.folder.joinpath(folder, name).hardlink_to(old / folder / name)
-            for hold in _names(old / "holds"):
+            for hold in disk.names(old / "holds"):
                 writer.hold(*_parse_hold(hold))
             writer.used_bytes = _count_bytes(writer.folder)
             self._oldest.pop(new_owner, None)
@@ -375,7 +358,7 @@ class ResponseStore:
         folder = self._root / owner
         for name in _FOLDERS:
             (folder / name).mkdir(mode=0o700, exist_ok=True)
-        for holder, kind, name in map(_parse_hold, _names(folder / "holds")):
+        for holder, kind, name in map(_parse_hold, disk.names(folder / "holds")):
             if _is_stale(folder, holder, kind):
                 with self._writing(owner) as writer:
                     if _is_stale(folder, holder, kind):

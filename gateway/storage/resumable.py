@@ -25,6 +25,7 @@ from msgspec import Struct
 
 from gateway.errors import ApiError
 from gateway.storage.disk import require_format
+from gateway.storage.json_file import read_if_intact
 
 FORMAT = "1"
 MAX_UNFINISHED = 1000  # for one owner
@@ -76,9 +77,8 @@ class ResumableStore:
         draft.rename(path)
 
     def find(self, session_id: str) -> Session:
-        if _ID.fullmatch(session_id):
-            with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-                return msgspec.json.decode(self._record_path(session_id).read_bytes(), type=Session)
+        if _ID.fullmatch(session_id) and (session := read_if_intact(self._record_path(session_id), Session)):
+            return session
         raise not_found()
 
     def open(self, session: Session) -> BinaryIO:

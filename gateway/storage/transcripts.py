@@ -47,12 +47,10 @@ class Transcripts:
         draft.rename(path)
 
     def find(self, owner: str, audio_id: str) -> str | None:
+        if expires_at(audio_id) <= time.time():
+            return None
         try:
-            return (
-                self._path(owner, audio_id).read_bytes().decode()
-                if expires_at(audio_id) > time.time()
-                else None
-            )
+            return self._path(owner, audio_id).read_bytes().decode()
         except FileNotFoundError:
             return None
 

@@ -17,6 +17,7 @@ Every method blocks. Callers on the event loop use a thread, except for `find`, 
 import contextlib
 import errno
 import fcntl
+import mimetypes
 import os
 import re
 import secrets
@@ -31,8 +32,9 @@ from pathlib import Path
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from gateway.errors import ApiError, no_space, quote
-from gateway.storage.disk import locked, require_format, sync
+from gateway.errors import ApiError, no_space, quote, reporting_full_disk
+from gateway.storage.disk import locked, new_id, require_format, sync
+from gateway.storage.json_file import read_if_intact
 from gateway.storage.responses import ResponseStore
 from gateway.storage.resumable import ResumableStore
 
@@ -40,6 +42,7 @@ FORMAT = "1"
 _ID = re.compile(r"file-[0-9a-f]{32}")
 # Uploads leave a tenth of the disk free, or this if it is less, for logs, prepared media and engines.
 _MAX_RESERVE_BYTES = 2 << 30
+_CLOCK_TICK_S = 0.05  # two changes to a folder that are closer than this may get the same time
 
 
 class Record(Struct, frozen=True):
@@ -50,7 +53,11 @@ class Record(Struct, frozen=True):
     digest: str
     created_at: int
     expires_at: int | None = None
-    mime_type: str | UnsetType = UNSET  # only Gemini's uploads have it, and older gateways skip it
+    mime_type: str | UnsetType = UNSET  # Gemini's and Anthropic's uploads have it; older gateways skip it
+
+    @property
+    def content_type(self) -> str:
+        return self.mime_type or mimetypes.guess_type(self.filename)[0] or "application/octet-stream"
 
     @property
     def expired(self) -> bool:
@@ -92,7 +99,7 @@ class Store:
                 (root / name).mkdir(exist_ok=True)
             self.responses = ResponseStore(root / "responses")
             self.resumable = ResumableStore(root / "resumable")
-        self._upload_bytes: dict[str, tuple[int, int]] = {}  # by owner, with its folder's last change
+        self._stored_bytes: dict[str, tuple[float, int]] = {}  # by owner, with its folder's last change
 
     def _locked(self) -> contextlib.AbstractContextManager[int]:
         return locked(self._root / "lock")
@@ -101,7 +108,7 @@ class Store:
     def incoming(self) -> Iterator[Path]:
         """A path to write an upload to. It is gone afterwards, and `sweep` removes it after a crash."""
         path = self._root / "incoming" / secrets.token_hex(16)
-        try:
+        with reporting_full_disk():
             lock = path.open("x")
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX)
@@ -109,8 +116,6 @@ class Store:
             finally:
                 path.unlink(missing_ok=True)
                 threading.Thread(target=lock.close).start()  # this frees the space, which may take seconds
-        except OSError as error:
-            raise no_space(error) from None
 
     def spare_bytes(self) -> int:
         """What may be written before only the disk's reserve is left. Some file systems report no size."""
@@ -128,15 +133,19 @@ class Store:
         if 0 < lacking_bytes <= stored_bytes:
             self.responses.trim(owner, stored_bytes - lacking_bytes)
 
-    def upload_bytes(self, owner: str) -> int:
-        """The owner's files are counted again only once they have changed."""
+    def stored_bytes(self, owner: str) -> int:
+        """Of the owner's uploads. They are counted again only once they have changed."""
         try:
-            changed_at = (self._root / "owners" / owner).stat().st_mtime_ns
+            changed_at = (self._root / "owners" / owner).stat().st_mtime
         except FileNotFoundError:
             return 0
-        if self._upload_bytes.get(owner, (0, 0))[0] != changed_at:
-            self._upload_bytes[owner] = changed_at, self._usage(owner).bytes
-        return self._upload_bytes[owner][1]
+        if (known := self._stored_bytes.get(owner)) and known[0] == changed_at:
+            return known[1]
+        is_settled = time.time() - changed_at > _CLOCK_TICK_S
+        size = self._usage(owner).bytes
+        if is_settled:
+            self._stored_bytes[owner] = changed_at, size
+        return size
 
     def usage(self, owner: str, quota: Quota, new_bytes: int) -> Usage:
         """Exact if it matters: expired files are removed first if a new file would not fit beside them."""
@@ -149,7 +158,7 @@ class Store:
 
     def _remove_expired(self, owner: str) -> None:
         for path in (self._root / "owners" / owner).glob("*.json"):
-            if (record := self._read(path)) and record.expired:
+            if (record := read_if_intact(path, Record)) and record.expired:
                 self._remove(owner, record)
 
     def _usage(self, owner: str) -> Usage:
@@ -172,15 +181,15 @@ class Store:
         quota: Quota,
         mime_type: str = "",
     ) -> Record:
-        now = time.time()
+        now = int(time.time())
         record = Record(
-            id=f"file-{int(now * 1e6):014x}{secrets.token_hex(9)}",  # so that names sort by age
+            id=new_id("file-"),
             filename=filename,
             purpose=purpose,
             bytes=upload.stat().st_size,
             digest=digest,
-            created_at=int(now),
-            expires_at=int(now) + lifetime_s if lifetime_s else None,
+            created_at=now,
+            expires_at=now + lifetime_s if lifetime_s else None,
             mime_type=mime_type or UNSET,
         )
         folder, blob = self._root / "owners" / owner, self._root / "blobs" / digest
@@ -201,7 +210,7 @@ class Store:
                 self._remove(owner, record)
                 raise
         with contextlib.suppress(OSError):  # stored responses count in the quota too, but give way to files
-            self.responses.trim(owner, quota.max_bytes - self.upload_bytes(owner))
+            self.responses.trim(owner, quota.max_bytes - self.stored_bytes(owner))
         return record
 
     def _enforce(self, owner: str, quota: Quota) -> None:
@@ -213,12 +222,11 @@ class Store:
             raise quota.exceeded(usage.files)
 
     def find(self, owner: str, file_id: str) -> tuple[Record, Path]:
-        record = (
-            self._read(self._root / "owners" / owner / f"{file_id}.json") if _ID.fullmatch(file_id) else None
-        )
+        path = self._root / "owners" / owner / f"{file_id}.json"
+        record = read_if_intact(path, Record) if _ID.fullmatch(file_id) else None
         if record is None or record.expired:
             raise not_found(file_id)
-        return record, self._root / "owners" / owner / f"{file_id}.data"
+        return record, path.with_suffix(".data")
 
     def find_media(self, owner: str, file_id: str) -> tuple[Record, Path]:
         """An upload, or else a file that was sent inside a stored response's input."""
@@ -227,18 +235,11 @@ class Store:
             return Record(file_id, filename="", purpose="", bytes=0, digest=digest, created_at=0), path
         return self.find(owner, file_id)
 
-    @staticmethod
-    def _read(path: Path) -> Record | None:
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=Record)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return None
-
     def records(self, owner: str, *, newest_first: bool, after: str | None) -> Iterator[Record]:
         """`after` need not exist any more, so deleting while paging skips nothing."""
         for path in sorted((self._root / "owners" / owner).glob("*.json"), reverse=newest_first):
             later = after is None or (path.stem < after if newest_first else path.stem > after)
-            if later and (record := self._read(path)) and not record.expired:
+            if later and (record := read_if_intact(path, Record)) and not record.expired:
                 yield record
 
     def hand_over(self, owner: str, new_owner: str) -> None:
@@ -273,19 +274,16 @@ class Store:
     def owners(self) -> list[str]:
         return [folder.name for folder in self._root.glob("owners/*/") if any(folder.glob("*.json"))]
 
-    def stored_bytes(self, owner: str) -> int:
-        return self._usage(owner).bytes
-
     def remove_owner(self, owner: str) -> None:
         for path in (self._root / "owners" / owner).glob("*.json"):
-            if record := self._read(path):
+            if record := read_if_intact(path, Record):
                 self.delete(owner, record)
 
     def sweep(self) -> None:
         """Remove expired files, and what a crash left behind."""
         self.resumable.sweep()
         for path in self._root.glob("owners/*/*.json"):
-            if (record := self._read(path)) and record.expired:
+            if (record := read_if_intact(path, Record)) and record.expired:
                 self.delete(path.parent.name, record)
         with self._locked():
             for path in self._root.glob("incoming/*"):

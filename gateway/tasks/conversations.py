@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -23,13 +23,12 @@ from gateway.media.source import Source
 from gateway.pipeline.call import Call
 from gateway.pipeline.request import Request
 from gateway.storage.responses import EVENTS, MEDIA_PREFIX, NoRoom, Reply, new_id
-from gateway.storage.uploads import Store
+from gateway.storage.threads import in_thread
+from gateway.storage.uploads import Quota, Store
 from gateway.tenants.access import Caller
 from gateway.tenants.threads import thread_turn
 
 log = logging.getLogger("avgate")
-
-T = TypeVar("T")
 
 # Earlier turns wait under this field of vLLM's while a request is read. So an error in the client's own
 # `input` names the part by the number that the client gave it.
@@ -38,22 +37,17 @@ _decode = msgspec.json.Decoder().decode
 _copiers = ThreadPoolExecutor(thread_name_prefix="copier")  # so that no request's own work waits for a copy
 
 
-async def _in_thread(owner: str, work: Callable[..., T], *arguments: object) -> T:
-    async with thread_turn(owner):
-        return await asyncio.to_thread(work, *arguments)
-
-
 def _not_found(response_id: object) -> str:
     return f"There is no response {quote(response_id)}. It may have expired, or not have been stored."
 
 
 class Conversations:
-    def __init__(self, store: Store) -> None:
-        self._store, self._responses = store, store.responses
-        self._settings, self._files = schema.Responses(), schema.Files()
+    def __init__(self, store: Store, quota_of: Callable[[Caller], Quota]) -> None:
+        self._store, self._responses, self._quota_of = store, store.responses, quota_of
+        self._settings = schema.Responses()
 
     def configure(self, config: schema.Config) -> None:
-        self._settings, self._files = config.responses, config.files
+        self._settings = config.responses
         self._responses.lifetime_s = config.responses.lifetime_s
 
     @property
@@ -61,12 +55,10 @@ class Conversations:
         return self._settings.lifetime_s > 0
 
     def begin(self, call: Call) -> "Turn":
-        turn = Turn(self._store, call.caller.owner, self._quota_bytes(call.caller), self._settings.max_bytes)
+        quota_bytes = self._quota_of(call.caller).max_bytes
+        turn = Turn(self._store, call.caller.owner, quota_bytes, self._settings.max_bytes)
         call.held.callback(turn.close)
         return turn
-
-    def _quota_bytes(self, caller: Caller) -> int:
-        return (caller.key and caller.key.quota_bytes) or self._files.quota_bytes
 
     async def recall(self, call: Call, body: Body) -> None:
         """Adds what `previous_response_id` and item references stand for to a body that is yet to be read.
@@ -80,10 +72,10 @@ class Conversations:
             raise invalid("This cannot be given with `previous_response_id`.", _EARLIER)
         size = 0
         if isinstance(given := body.get("input"), list) and any(map(response_items.is_reference, given)):
-            body["input"], size = await _in_thread(owner, self._resolve_references, owner, given)
+            body["input"], size = await in_thread(owner, self._resolve_references, owner, given)
         if previous_id:
             body["input"] = response_items.as_list(body.get("input"))
-            body[_EARLIER], earlier_size = await _in_thread(owner, self._read_turns, owner, previous_id)
+            body[_EARLIER], earlier_size = await in_thread(owner, self._read_turns, owner, previous_id)
             size += earlier_size
         call.intake.take(size)
         call.text_bytes += size
@@ -127,11 +119,11 @@ class Conversations:
 
     async def retrieve(self, owner: str, response_id: str) -> bytes:
         """The response's JSON, as the client first got it."""
-        return bytes((await _in_thread(owner, self._find, owner, response_id)).response)
+        return bytes((await in_thread(owner, self._find, owner, response_id)).response)
 
     async def delete(self, owner: str, response_id: str) -> None:
-        await _in_thread(owner, self._find, owner, response_id)
-        await _in_thread(owner, self._responses.delete, owner, response_id)
+        await in_thread(owner, self._find, owner, response_id)
+        await in_thread(owner, self._responses.delete, owner, response_id)
 
     async def input_items(self, owner: str, response_id: str) -> list[Body]:
         def read() -> list[Body]:
@@ -140,7 +132,7 @@ class Conversations:
                 raise ApiError(404, _not_found(response_id), code="response_not_found")
             return response_items.for_listing((item_id, _decode(item)) for item_id, item in stored)
 
-        return await _in_thread(owner, read)
+        return await in_thread(owner, read)
 
 
 def join_turns(request: Request) -> None:
@@ -216,7 +208,7 @@ class Turn:
         """
         used_bytes, spare_bytes = self._responses.stored_bytes(self._owner), self._store.spare_bytes()
         on_disk_bytes = max(used_bytes - self._copied_bytes, (used_bytes + spare_bytes) // 2)
-        return min(self._max_bytes, self._quota_bytes - self._store.upload_bytes(self._owner), on_disk_bytes)
+        return min(self._max_bytes, self._quota_bytes - self._store.stored_bytes(self._owner), on_disk_bytes)
 
     async def save(self, response: Body) -> str | None:
         """Returns why the response could not be stored, or None if it was. The answer stands either way."""
@@ -224,7 +216,7 @@ class Turn:
         try:
             if self._copying:
                 await asyncio.shield(self._copying)
-            await _in_thread(self._owner, self._add, response)
+            await in_thread(self._owner, self._add, response)
         except NoRoom:
             reason = "the key's quota, `responses.max_bytes` or the disk has no room for it"
         except (ApiError, OSError) as error:

@@ -29,7 +29,7 @@ def _outcome(status: int) -> str:
 
 
 @lru_cache(1)
-def _timestamp(epoch_s: int) -> str:
+def utc_timestamp(epoch_s: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(epoch_s))
 
 
@@ -82,7 +82,7 @@ class Recorder:
                 call.usage.round_seconds()
             fields |= msgspec.to_builtins(call.usage)  # only the amounts that are not zero
             del fields["requests"]
-        now = _timestamp(int(time.time()))
+        now = utc_timestamp(int(time.time()))
         # Written directly: the logging module would add a tenth to a small request's cost.
         if self.as_json:
             phases = call.phase_seconds()

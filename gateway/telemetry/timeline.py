@@ -11,11 +11,15 @@ class Timeline:
         self.started = time.perf_counter()
         self.forwarded = {"X-Request-Id": request_id}  # headers that let a worker's log and trace join ours
         self.phases: list[tuple[str, float, float]] = []  # name, start, end
-        self.key_name = ""
         self.model = ""
         self.worker = ""
         self.media_tokens = 0
         self.usage = Usage()  # its subcalls' too
+
+    @property
+    def key_name(self) -> str:
+        """Empty unless the request came with a key."""
+        return ""
 
     def phase(self, name: str) -> "_Phase":
         """A context manager that notes how long its block takes."""

@@ -13,7 +13,7 @@ from gateway.dialects.responses import RESPONSES
 from gateway.errors import ApiError
 from gateway.pipeline.call import Call
 from gateway.pipeline.request import Request
-from gateway.storage.uploads import Store
+from gateway.storage.uploads import Quota, Store
 from gateway.tasks import conversations
 from gateway.tenants.access import Caller
 from gateway.tenants.inflight import InFlightLimit, Intake
@@ -50,7 +50,7 @@ _loop = asyncio.new_event_loop()
 _folder = tempfile.TemporaryDirectory()
 _store = Store(Path(_folder.name))
 _store.responses.add("owner", {"id": _ID, "output": _OUTPUT}, [{"role": "user", "content": "a"}], {}, 1 << 20)
-_stored = conversations.Conversations(_store)
+_stored = conversations.Conversations(_store, lambda caller: Quota(1, 1 << 20))
 
 
 def response_request(data):

@@ -12,7 +12,7 @@ from msgspec import Raw
 from gateway.errors import ApiError, NotDelivered, OutOfResources, WorkerLost, invalid
 from gateway.storage import batches as stored
 from gateway.storage.batch_results import Response, Results
-from gateway.storage.disk import StoreError
+from gateway.storage.disk import StoreError, new_id
 from gateway.storage.uploads import Quota, Store
 from gateway.tasks.batches import input_file
 from gateway.tasks.batches.retry import Patience
@@ -87,7 +87,7 @@ def store(tmp_path, uploads):
 @pytest.fixture
 def add(tmp_path, store):
     def add(owner="ada"):
-        batch = stored.Batch(stored.new_id(), CHAT, "file-gone", created_at=0, expires_at=0, total=3)
+        batch = stored.Batch(new_id("batch_"), CHAT, "file-gone", created_at=0, expires_at=0, total=3)
         store.add(owner, batch, tmp_path / "input")
         return batch
 

@@ -2,6 +2,7 @@ import errno
 import os
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -270,6 +271,18 @@ def test_a_full_disk_is_a_507_that_leaves_nothing(tmp_path, monkeypatch):
         path.write_bytes(b"data")
         store.add("owner", path, "digest", "a", "user_data", None, Quota(10, 1000))
     assert {path.name for path in tmp_path.rglob("*") if path.is_file()} == {"FORMAT", "lock"}
+
+
+def test_two_changes_within_one_tick_of_the_disks_clock_are_both_counted(tmp_path):
+    store, tick = Store(tmp_path), (time.time() + 3600,) * 2
+    with store.incoming() as path:
+        path.write_bytes(b"data")
+        record = store.add("owner", path, "digest", "a", "user_data", None, Quota(10, 1000))
+    os.utime(tmp_path / "owners/owner", tick)
+    assert store.stored_bytes("owner") == 4
+    store.delete("owner", record)
+    os.utime(tmp_path / "owners/owner", tick)
+    assert store.stored_bytes("owner") == 0
 
 
 def test_format_1_opens(lab):

@@ -1,8 +1,6 @@
 """Gemini's view of the uploaded files, which are the same as those of /v1/files."""
 
 import itertools
-import mimetypes
-import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
@@ -12,6 +10,7 @@ from gateway.dialects.gemini.contents import upload_id
 from gateway.http.exchange import Exchange
 from gateway.http.files import Files
 from gateway.storage.uploads import Record, Store
+from gateway.telemetry.record import utc_timestamp
 
 _DEFAULT_PAGE_SIZE, _MAX_PAGE_SIZE = 10, 100  # as Gemini's
 
@@ -40,20 +39,16 @@ def origin(exchange: Exchange) -> str:
     return f"{'https' if is_secure else 'http'}://{exchange.headers.get(b'host', b'').decode('latin-1')}"
 
 
-def _timestamp(epoch_s: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(epoch_s))
-
-
 def describe(record: Record, exchange: Exchange) -> GeminiFile:
     name = f"files/{record.id.removeprefix('file-')}"  # google-genai ends a name at its first hyphen
     return GeminiFile(
         name=name,
         displayName=record.filename,
-        mimeType=record.mime_type or mimetypes.guess_type(record.filename)[0] or "application/octet-stream",
+        mimeType=record.content_type,
         sizeBytes=str(record.bytes),
-        createTime=_timestamp(record.created_at),
-        updateTime=_timestamp(record.created_at),
-        expirationTime=_timestamp(record.expires_at) if record.expires_at else None,
+        createTime=utc_timestamp(record.created_at),
+        updateTime=utc_timestamp(record.created_at),
+        expirationTime=utc_timestamp(record.expires_at) if record.expires_at else None,
         uri=f"{origin(exchange)}/v1beta/{name}",
     )
 

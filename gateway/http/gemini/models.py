@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from gateway.errors import ApiError, quote
 from gateway.fleet.routes import Route, Routes
+from gateway.http.info import context_tokens
 
 
 class GeminiModel(BaseModel):
@@ -24,8 +25,7 @@ class GeminiModelList(BaseModel):
 
 
 def _describe(route: Route) -> GeminiModel:
-    backends = route.model.pool.backends
-    context = min((each.engine.context for each in backends if each.engine), default=None)
+    context = context_tokens(route)
     return GeminiModel(
         name=f"models/{route.name}",
         baseModelId=route.model.name,

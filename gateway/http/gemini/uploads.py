@@ -8,16 +8,16 @@ import msgspec
 from gateway.dialects import body as bodies
 from gateway.dialects.gemini.errors import GEMINI, unsupported
 from gateway.dialects.gemini.fields import Fields
-from gateway.errors import ApiError, invalid, no_space
+from gateway.errors import ApiError, invalid, reporting_full_disk
 from gateway.http.exchange import Exchange
 from gateway.http.files import Files
 from gateway.http.front import PlainRoute
 from gateway.http.gemini.files import describe, origin
 from gateway.storage import resumable
 from gateway.storage.resumable import Session
+from gateway.storage.threads import in_thread
 from gateway.storage.uploads import Record, Store
 from gateway.tenants.access import Access, Caller
-from gateway.tenants.threads import thread_turn
 
 _FILE_LIFETIME_S = 48 * 3600  # as Gemini's, so apps that were written for it never delete their files
 _MAX_START_BYTES = 16 << 10
@@ -50,13 +50,10 @@ class Uploads:
         if (declared_bytes or 0) > max_bytes:
             raise over
         self._store.require_space(declared_bytes or 0)
-        try:
-            async with thread_turn(caller.owner):
-                session = await asyncio.to_thread(
-                    self._sessions.start, caller.owner, filename, mime_type, declared_bytes
-                )
-        except OSError as error:
-            raise no_space(error) from None
+        with reporting_full_disk():
+            session = await in_thread(
+                caller.owner, self._sessions.start, caller.owner, filename, mime_type, declared_bytes
+            )
         url = origin(exchange) + _PIECES_PATH.format(upload_id=session.id)
         exchange.call.headers |= {"x-goog-upload-url": url, _STATUS: "active"}
         await exchange.reply(b"", "text/plain")
@@ -68,14 +65,13 @@ class Uploads:
             session = self._sessions.find(exchange.scope["path_params"]["upload_id"])
             if not (caller := self._access.caller_of(session.owner)):
                 raise resumable.not_found()
-            call.caller, call.key_name = caller, caller.name if caller.key else ""
+            call.caller = caller
             if not caller.try_enter():
                 message = "This key has too many requests running at once."
                 raise ApiError(429, message, code="concurrency_limit_exceeded", retry_after_s=1)
             try:
-                await self._obey(exchange, caller, session)
-            except OSError as error:
-                raise no_space(error) from None
+                with reporting_full_disk():
+                    await self._obey(exchange, caller, session)
             finally:
                 caller.leave()
         except ApiError as error:
@@ -119,9 +115,8 @@ class Uploads:
             max_bytes, over = await self._files.size_limit(caller, size + exchange.declared_bytes)
         if size + exchange.declared_bytes > max_bytes:
             raise over
-        async with thread_turn(caller.owner):
-            await asyncio.to_thread(file.truncate, file.seek(size))
-            paused_bytes = await asyncio.to_thread(self._sessions.unfinished_bytes, caller.owner)
+        await in_thread(caller.owner, file.truncate, file.seek(size))
+        paused_bytes = await in_thread(caller.owner, self._sessions.unfinished_bytes, caller.owner)
         self._store.require_space(exchange.declared_bytes)
         batch: list[bytes] = []
         with self._files.arriving(caller, paused_bytes) as count:
@@ -141,8 +136,7 @@ class Uploads:
             raise _wrong_size(session, f"only {size:,}")
         if not size:
             raise invalid("The file is empty.")
-        async with thread_turn(caller.owner):
-            digest = await asyncio.to_thread(self._sessions.digest, session)
+        digest = await in_thread(caller.owner, self._sessions.digest, session)
         path = self._sessions.part_path(session)
         try:
             record = await self._files.add(

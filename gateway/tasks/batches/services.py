@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -25,8 +25,6 @@ from gateway.telemetry.record import Recorder
 from gateway.tenants.access import Access, Caller
 from gateway.tenants.inflight import InFlightLimit, Intake
 from worker.sharing import fit_together
-
-log = logging.getLogger("avgate")
 
 # Gives a call, an endpoint and a way to get the request's body, and gets the body of the reply.
 Serve = Callable[[Call, str, Callable[[], Awaitable[bytes]]], Awaitable[bytes]]
@@ -94,7 +92,6 @@ class Services:
         """One try at a line. It does not count against the key's rate or concurrency, as at OpenAI."""
         caller, _ = self.resolve(owner, batch, batch.model)
         call = Call(request_id, caller, Intake(self._in_flight, caller))
-        call.key_name = caller.name if caller.key else ""
 
         async def read_body() -> bytes:
             call.intake.take(line.size)
@@ -105,22 +102,8 @@ class Services:
             except OSError:
                 raise OutOfResources from None
 
-        status, code = 499, ""  # unless it ends otherwise, its batch has stopped it
-        try:
-            with call.held:
-                body = await self._serve(call, batch.endpoint, read_body)
-            status = 200
-        except ApiError as error:
-            status, code = error.status, error.code
-            raise
-        except Exception:
-            log.exception("Request %s failed", request_id)
-            message = f"avgate failed. Its log has the cause under {request_id}."
-            status, code = 500, "internal_error"
-            raise ApiError(status, message, code=code) from None
-        finally:
-            call.intake.release()
-            self._recorder.write_line(call, "batch", status, code)
+        with call.running(partial(self._recorder.write_line, call, "batch")):
+            body = await self._serve(call, batch.endpoint, read_body)
         return Response(200, request_id, msgspec.Raw(body), list(map(": ".join, call.warnings)))
 
     @staticmethod

@@ -3,19 +3,16 @@
 import asyncio
 import contextlib
 import itertools
-import logging
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from gateway.errors import ApiError
+from gateway.errors import ApiError, explain
 from gateway.fleet.routes import Route, Routes
 from gateway.pipeline.call import Call
 from gateway.pipeline.run import Pipeline
 from gateway.tasks.live.outbox import Outbox
 from gateway.telemetry.record import Recorder
 from gateway.tenants.inflight import InFlightLimit, Intake
-
-log = logging.getLogger("avgate")
 
 T = TypeVar("T")
 
@@ -39,33 +36,17 @@ class Context:
         """Its id begins with the session's, so that the log shows which calls belong together."""
         intake = Intake(self._in_flight, self.caller)
         call = Call(f"{self._call.id}.{next(self._numbers)}", self.caller, intake)
-        call.key_name = self._call.key_name
         call.forwarded = self._call.forwarded | call.forwarded
         call.held.callback(intake.release)
         return call
 
-    @contextlib.contextmanager
-    def recorded(self, call: Call, endpoint: str) -> Iterator[None]:
+    def recorded(self, call: Call, endpoint: str) -> contextlib.AbstractContextManager[None]:
         """Closes the call, and gives it a log line, metrics and a trace. It raises only `ApiError`."""
-        span, status, code = self._recorder.begin(call, endpoint), 499, ""
-        try:
-            with call.held:
-                yield
-            status = 200
-        except Exception as error:
-            known = self.explain(error)
-            status, code = known.status, known.code
-            raise known from None
-        finally:
-            self._recorder.end(call, endpoint, status, code, span)
+        span = self._recorder.begin(call, endpoint)
+        return call.running(lambda status, code: self._recorder.end(call, endpoint, status, code, span))
 
     def explain(self, error: Exception) -> ApiError:
-        """The client's error for any fault. One that was not foreseen is logged."""
-        if isinstance(error, ApiError):
-            return error
-        log.error("Session %s failed", self._call.id, exc_info=error)
-        message = f"avgate failed. Its log has the cause under {self._call.id}."
-        return ApiError(500, message, code="internal_error")
+        return explain(error, self._call.id)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that ends with the session at the latest. Nobody has to wait for it."""
