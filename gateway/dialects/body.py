@@ -1,5 +1,6 @@
 """Parses a request's JSON without copying or scanning the media inside it."""
 
+import gc
 import mmap
 import re
 import secrets
@@ -98,12 +99,11 @@ def _parse(text: bytes) -> Any:
 
 
 def _too_deep(root: Any) -> bool:
+    """`gc.get_referents` lists the values of many containers in C, several times as fast as a loop."""
     level = [root]
     for _ in range(MAX_DEPTH):
-        children = (node.values() if isinstance(node, dict) else node for node in level)
-        if not (level := [child for each in children for child in each if isinstance(child, dict | list)]):
-            return False
-    return True
+        level = gc.get_referents(*level)
+    return any(isinstance(node, dict | list) for node in level)
 
 
 def max_bytes(max_inline_bytes: int) -> int:

@@ -90,9 +90,8 @@ class Audio:
     async def _receive(self, exchange: Exchange) -> tuple[Source, dict[str, str]]:
         if exchange.headers.get(b"content-type", b"").startswith(b"application/json"):
             fields = await _json_fields(exchange)
-            return await self._load_upload(
-                exchange, fields.get("file_id") or fields.get("file"), fields
-            ), fields
+            file_id = fields.get("file_id") or fields.get("file")
+            return await self._load_upload(exchange, file_id, fields), fields
         call, library = exchange.call, self._pipeline.library
         source = call.held.enter_context(Source(library.cache, call.caller.owner))
         limit = library.loader.settings.max_url_bytes

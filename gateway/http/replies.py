@@ -34,30 +34,30 @@ def renamer(served: str, asked: str, *, last: bool) -> Callable[[bytes], bytes]:
     return lambda chunk: events.END.join(map(rename, chunk.split(events.END)))
 
 
+def _rewrite(reply: Reply, change: Callable[[Body], None], chunk: bytes) -> bytes:
+    if reply.streamed:
+        return events.rewrite(chunk, change)
+    data = msgspec.json.decode(chunk)
+    change(data)
+    return msgspec.json.encode(data)
+
+
 def _complete_usage(call: Call, reply: Reply, chunk: bytes) -> bytes:
     if not _USAGE.search(chunk):
         return chunk
-    rewrite = events.rewrite if reply.streamed else _rewrite_whole
-    return rewrite(chunk, partial(usage.complete, call, reply.dialect))
+    return _rewrite(reply, partial(usage.complete, call, reply.dialect), chunk)
 
 
 def _edits(call: Call, reply: Reply, asked_model: str | None) -> list[Callable[[bytes], bytes]]:
     engine, dialect = reply.backend.engine, reply.dialect
     edits: list[Callable[[bytes], bytes]] = []
-    rewrite = events.rewrite if reply.streamed else _rewrite_whole
     if call.subcall_usage or (call.prompt_media and dialect.prompt_count_field):
         edits.append(partial(_complete_usage, call, reply))
     if call.media_tokens and dialect.echoes_media:
-        edits.append(partial(rewrite, change=dialect.hide_media))
+        edits.append(partial(_rewrite, reply, dialect.hide_media))
     if engine and asked_model and asked_model != engine.served_name:
         edits.append(renamer(engine.served_name, asked_model, last=dialect.names_model_last))
     return edits
-
-
-def _rewrite_whole(body: bytes, change: Callable[[Body], None]) -> bytes:
-    data = msgspec.json.decode(body)
-    change(data)
-    return msgspec.json.encode(data)
 
 
 async def pass_on(

@@ -110,9 +110,8 @@ async def count_words(backend: Backend, parts: Sequence[Part]) -> list[Part]:
         tokens = size = len(words.encode())  # no token is shorter than a byte
         if any(page.text for page in part.pages):
             sample = words if size <= max_bytes else words[:_SAMPLE_CHARACTERS]
-            with contextlib.suppress(
-                ApiError
-            ):  # if the worker is down, the request itself will find that out
+            # If the worker is down, the request itself will find that out.
+            with contextlib.suppress(ApiError):
                 if counted := await backend.count_tokens({"prompt": sample}):
                     tokens = counted * size // len(sample.encode())
         return replace(part, word_tokens=tokens)

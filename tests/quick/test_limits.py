@@ -11,6 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.dialects import body as bodies
+from gateway.errors import ApiError
 from tests.support import media
 from tests.support.faults import stopped_decoders, unseen_clip
 from tests.support.media import clip, part
@@ -63,6 +65,16 @@ def test_deep_nesting_is_refused(gateway, depth):
     reply = gateway.http.post("/v1/chat/completions", content='{"a":' + "[" * depth + "]" * depth + "}")
     assert reply.status_code == 400
     assert "nested" in reply.text
+
+
+@pytest.mark.parametrize(("opening", "closing"), [(b"[", b"]"), (b'{"a":', b"}")])
+def test_the_limit_on_nesting_is_exact(opening, closing):
+    def nested(depth):
+        return b'{"beside":[],"a":' + opening * (depth - 1) + b"1" + closing * (depth - 1) + b"}"
+
+    assert "a" in bodies.parse(nested(bodies.MAX_DEPTH))[0]
+    with pytest.raises(ApiError, match="nested"):
+        bodies.parse(nested(bodies.MAX_DEPTH + 1))
 
 
 def post_partly(gateway, declared, sent, key=b"none"):

@@ -59,9 +59,8 @@ class Conversation:
         self.slots: list[Slot] = []
         self._defaults, self._max_parts = defaults, max_parts
         self._call_count = 0
-        self._unanswered = defaultdict[str, OrderedDict[str, None]](
-            OrderedDict
-        )  # the ids of calls, by function
+        # The ids of calls that have no result yet, by function.
+        self._unanswered = defaultdict[str, OrderedDict[str, None]](OrderedDict)
 
     def add_system_instruction(self, content: Fields) -> None:
         content.ignore("role")
