@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fastapi import APIRouter
 
 from gateway.config.schema import Config
-from gateway.dialects.registry import DIALECTS_BY_PREFIX, JSON_DIALECTS, NODE_DIALECTS
+from gateway.dialects.registry import JSON_DIALECTS, NODE_DIALECTS
 from gateway.dialects.responses import RESPONSES
 from gateway.dialects.speech import SPEECH
 from gateway.fleet.fleet import Fleet, Lineup
@@ -21,7 +21,10 @@ from gateway.http.audio import Audio
 from gateway.http.batches import Batches
 from gateway.http.files import Files
 from gateway.http.front import Front, PlainRoute
-from gateway.http.gemini import routes as gemini
+from gateway.http.gemini import files as gemini_files
+from gateway.http.gemini import models as gemini_models
+from gateway.http.gemini.generate import Generate
+from gateway.http.gemini.uploads import Uploads
 from gateway.http.inference import Inference
 from gateway.http.key_metrics import KeyMetrics
 from gateway.http.responses import Responses
@@ -89,7 +92,7 @@ class App:
         self._access, self._in_flight, self._recorder = Access(), InFlightLimit(0), Recorder(_tracing())
         self._prefetcher = Prefetcher(self.fleet.routes, pipeline)
         self._files = Files(store, self.library.cache, on_upload=self._prefetcher.start)
-        self._conversations = Conversations(store)
+        self._conversations = Conversations(store, self._files.quota)
         self._sessions = Sessions(self.fleet.routes, pipeline, self._recorder, self._in_flight)
         transcripts = Transcripts(config.data_dir / "files" / "spoken")
         self._spoken = SpokenChat(self.fleet.routes, pipeline, transcripts)
@@ -104,9 +107,7 @@ class App:
         scrape = Scrape(self.fleet, self.library, self._in_flight, KeyMetrics(self._access, owned))
         self.rest = rest.application(scrape, *routers, pages=not is_node)
         websockets = realtime.Realtime(self._access, self._recorder, self._sessions).serve
-        self.asgi = Front(
-            self._access, self._in_flight, self._recorder, routes, self.rest, DIALECTS_BY_PREFIX, websockets
-        )
+        self.asgi = Front(self._access, self._in_flight, self._recorder, routes, self.rest, websockets)
 
     def _wire_node(self, pipeline: Pipeline) -> _Served:
         routes = {
@@ -132,7 +133,8 @@ class App:
             "/v1/audio/translations": PlainRoute("translations", partial(audio.serve, True)),
             SPEECH.path: PlainRoute(SPEECH.name, speech.serve, SPEECH),
             "/v1/files": PlainRoute("upload", partial(anthropic.upload, files)),
-            **gemini.plain_routes(names, pipeline, store, files, self._access),
+            **Generate(names, pipeline, inference).plain_routes(),
+            **Uploads(store, files, self._access).plain_routes(),
         }
 
         batches = BatchStore(self.config.data_dir / "files" / "batches", store)
@@ -147,7 +149,8 @@ class App:
             files.router(),
             Batches(batches, store, files.quota, on_create=self._batch_runner.wake).router(),
             responses.router(),
-            *gemini.routers(names, store, files),
+            gemini_models.router(names),
+            gemini_files.router(store, files),
             realtime.router(),
         ]
         return _Served(routes, routers, OwnedData([batches, store.responses, store]))

@@ -90,9 +90,8 @@ class Audio:
     async def _receive(self, exchange: Exchange) -> tuple[Source, dict[str, str]]:
         if exchange.headers.get(b"content-type", b"").startswith(b"application/json"):
             fields = await _json_fields(exchange)
-            return await self._load_upload(
-                exchange, fields.get("file_id") or fields.get("file"), fields
-            ), fields
+            file_id = fields.get("file_id") or fields.get("file")
+            return await self._load_upload(exchange, file_id, fields), fields
         call, library = exchange.call, self._pipeline.library
         source = call.held.enter_context(Source(library.cache, call.caller.owner))
         limit = library.loader.settings.max_url_bytes
@@ -131,7 +130,7 @@ class Audio:
         call.model = route.model.name
         task = _task(fields, translate)
 
-        async def work() -> None:
+        with exchange.cancel_on_disconnect():
             with call.phase("probe"):
                 part = await transcription.whole_file(self._pipeline, source)
             report.count_file("audio", source.size, part.probe.sound_s)
@@ -144,8 +143,6 @@ class Audio:
             await exchange.reply(
                 *render(segments, fields.get("response_format", "json"), task, part.probe.sound_s)
             )
-
-        await exchange.unless_client_leaves(work())
 
 
 async def _stream(exchange: Exchange, pieces: AsyncIterator[list[Segment]]) -> None:

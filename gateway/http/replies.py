@@ -2,21 +2,19 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 import msgspec
 
 from gateway.dialects import events
 from gateway.dialects.base import Body
+from gateway.dialects.writer import Writer
 from gateway.http.exchange import Exchange
 from gateway.pipeline import usage
 from gateway.pipeline.call import Call
 from gateway.routing.relay import Reply
 from gateway.telemetry import metrics
-
-# A route's last edit of a whole reply, or of each run of a stream's events, before the client gets it.
-Finish = Callable[[bytes], Awaitable[bytes]]
 
 _USAGE = re.compile(rb'"usage": ?\{')
 
@@ -36,62 +34,55 @@ def renamer(served: str, asked: str, *, last: bool) -> Callable[[bytes], bytes]:
     return lambda chunk: events.END.join(map(rename, chunk.split(events.END)))
 
 
+def _rewrite(reply: Reply, change: Callable[[Body], None], chunk: bytes) -> bytes:
+    if reply.streamed:
+        return events.rewrite(chunk, change)
+    data = msgspec.json.decode(chunk)
+    change(data)
+    return msgspec.json.encode(data)
+
+
 def _complete_usage(call: Call, reply: Reply, chunk: bytes) -> bytes:
     if not _USAGE.search(chunk):
         return chunk
-    rewrite = events.rewrite if reply.streamed else _rewrite_whole
-    return rewrite(chunk, partial(usage.complete, call, reply.dialect))
+    return _rewrite(reply, partial(usage.complete, call, reply.dialect), chunk)
 
 
 def _edits(call: Call, reply: Reply, asked_model: str | None) -> list[Callable[[bytes], bytes]]:
     engine, dialect = reply.backend.engine, reply.dialect
     edits: list[Callable[[bytes], bytes]] = []
-    rewrite = events.rewrite if reply.streamed else _rewrite_whole
     if call.subcall_usage or (call.prompt_media and dialect.prompt_count_field):
         edits.append(partial(_complete_usage, call, reply))
     if call.media_tokens and dialect.echoes_media:
-        edits.append(partial(rewrite, change=dialect.hide_media))
+        edits.append(partial(_rewrite, reply, dialect.hide_media))
     if engine and asked_model and asked_model != engine.served_name:
         edits.append(renamer(engine.served_name, asked_model, last=dialect.names_model_last))
-    if asked_model and (translate := dialect.translator(asked_model, call.id, streamed=reply.streamed)):
-        edits.append(translate)
     return edits
 
 
-def _rewrite_whole(body: bytes, change: Callable[[Body], None]) -> bytes:
-    data = msgspec.json.decode(body)
-    change(data)
-    return msgspec.json.encode(data)
-
-
 async def pass_on(
-    exchange: Exchange,
-    reply: Reply,
-    asked_model: str | None,
-    translate: Callable[[bytes], bytes] | None = None,
-    finish: Finish | None = None,
+    exchange: Exchange, reply: Reply, asked_model: str | None, writer: Writer | None = None
 ) -> None:
-    """`translate` writes the whole body, or each run of a stream's events, in another API."""
     call, chunk = exchange.call, reply.first
     edits = _edits(call, reply, asked_model)
-    if translate:
-        edits.append(translate)
     if not reply.streamed:
         if layout := reply.headers.get(b"metadata"):  # of embeddings that are sent as bytes
             call.headers["metadata"] = layout.decode("latin-1")
         for edit in edits:
             chunk = edit(chunk)
-        await exchange.reply(await finish(chunk) if finish else chunk, reply.content_type)
+        await exchange.reply(
+            await writer.write(chunk, streamed=False) if writer else chunk, reply.content_type
+        )
         return
 
     last_at = time.perf_counter()
     metrics.child(metrics.FIRST_TOKEN, call.model).observe(last_at - call.started)
     observe_gap = metrics.child(metrics.BETWEEN_TOKENS, call.model).observe
-    await exchange.begin_stream()
+    await exchange.begin_stream(writer.stream_type if writer else events.CONTENT_TYPE)
     while chunk:
         for edit in edits:
             chunk = edit(chunk)
-        await exchange.write(await finish(chunk) if finish else chunk)
+        await exchange.write(await writer.write(chunk, streamed=True) if writer else chunk)
         if chunk := await reply.more():
             now = time.perf_counter()
             observe_gap(now - last_at)
