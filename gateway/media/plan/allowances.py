@@ -7,40 +7,32 @@ An allowance is the tokens that one image or video may spend on pictures. A plan
 
 import bisect
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from functools import partial
 
-Part = TypeVar("Part")
-Part_contra = TypeVar("Part_contra", contravariant=True)
-Plan = TypeVar("Plan")
+from cachetools import LRUCache
 
-UNLIMITED = 1 << 30
+from gateway.media.plan.planner import Planner
+from gateway.media.plan.records import PartRequest, Plan
+
 LEAST = 16
 _LEAST_FOR_OLD_TURNS = 64  # they go below this only together with the newest
+# Each turn's allowance, by a hash of all that decides it, so that a follow-up does not search for it again.
+_KNOWN_ALLOWANCES = LRUCache[int, int](4096)
 
 
-class Planner(Protocol[Part_contra, Plan]):
-    def plans_at(
-        self, parts: Sequence[Part_contra], allowance: int, rate: float | None = None
-    ) -> list[Plan]: ...
-    def allowance_alone(self, turn: Sequence[Part_contra]) -> int: ...
-    def shared_rate(self, parts: Sequence[Part_contra], allowance: int) -> float | None: ...
-    def lower_rates(self, rate: float) -> list[float]: ...
-    def tokens(self, plans: Sequence[Plan]) -> float: ...
-
-
-def share(planner: Planner[Part, Plan], turns: list[list[Part]], room: int) -> list[Plan]:
+def share(planner: Planner, turns: list[list[PartRequest]], room: int) -> list[Plan]:
     """A plan for each part. If they cannot fit in `room`, they are the smallest."""
 
     def rate_at(allowances: list[int]) -> float | None:
-        return min(filter(None, map(planner.shared_rate, turns, allowances)), default=None)
+        return min(filter(None, map(planner.videos.shared_rate, turns, allowances)), default=None)
 
-    allowances = list(map(planner.allowance_alone, turns))
+    allowances = [_allowance_alone(planner, turn) for turn in turns]
     if len(turns) == 1 and planner.tokens(plans := planner.plans_at(turns[0], allowances[0])) <= room:
         return plans
     if len(turns) > 1:
         first_rate = rate_at(allowances)
         # A model with one frame rate for a request can lower it only for all turns, so that comes last.
-        for rate in (first_rate, *(planner.lower_rates(first_rate) if first_rate else ())):
+        for rate in (first_rate, *(planner.videos.lower_rates(first_rate) if first_rate else ())):
             if shrunk := _shrink_oldest(planner, turns, allowances, rate, room):
                 return shrunk
 
@@ -55,10 +47,28 @@ def share(planner: Planner[Part, Plan], turns: list[list[Part]], room: int) -> l
 
     # Rounded down by up to an eighth, so that a little more text changes no plan.
     step = 2 ** max(0, room.bit_length() - 4)
-    return plan_all(largest(planner, plan_all, allowances[-1], room // step * step))
+    return plan_all(_largest(planner, plan_all, allowances[-1], room // step * step))
 
 
-def largest(planner: Planner[Part, Plan], plans_at: Callable[[int], list[Plan]], most: int, room: int) -> int:
+def _allowance_alone(planner: Planner, turn: Sequence[PartRequest]) -> int:
+    """What a turn gets while there is room, whatever else the conversation holds."""
+    room, videos = planner.room, planner.videos
+    usual_tokens = room.usual_tokens or room.tokens
+    key = hash(
+        (
+            tuple((part.probe, part.options, part.stretches, planner.max_frames(part)) for part in turn),
+            tuple((part.pages, part.word_tokens) for part in turn),
+            (planner.profile, videos.interleaved, videos.may_interleave, videos.stated_rate),
+            (usual_tokens, room.item_tokens, room.max_sound_s, room.image_tokens, room.has_floor),
+        )
+    )
+    if key not in _KNOWN_ALLOWANCES:
+        plans_at = partial(planner.plans_at, turn)
+        _KNOWN_ALLOWANCES[key] = _largest(planner, plans_at, room.item_tokens, usual_tokens)
+    return _KNOWN_ALLOWANCES[key]
+
+
+def _largest(planner: Planner, plans_at: Callable[[int], list[Plan]], most: int, room: int) -> int:
     """The largest allowance whose plans fit, or else the least."""
     if planner.tokens(plans_at(most)) <= room:
         return most
@@ -69,26 +79,16 @@ def largest(planner: Planner[Part, Plan], plans_at: Callable[[int], list[Plan]],
 
 
 def _shrink_oldest(
-    planner: Planner[Part, Plan],
-    turns: list[list[Part]],
-    allowances: list[int],
-    rate: float | None,
-    room: int,
+    planner: Planner, turns: list[list[PartRequest]], allowances: list[int], rate: float | None, room: int
 ) -> list[Plan] | None:
     """Halves the allowance of the oldest turn that has any to give, until all fit. The newest is spared."""
-
-    def tokens_at(number: int, allowance: int) -> float:
-        return planner.tokens(planner.plans_at(turns[number], allowance, rate))
-
     plans = [
         planner.plans_at(turn, allowance, rate) for turn, allowance in zip(turns, allowances, strict=True)
     ]
     costs = list(map(planner.tokens, plans))
     if sum(costs) > room:
-        if (
-            costs[-1] + sum(tokens_at(number, _LEAST_FOR_OLD_TURNS) for number in range(len(turns) - 1))
-            > room
-        ):
+        smallest = (planner.plans_at(turn, _LEAST_FOR_OLD_TURNS, rate) for turn in turns[:-1])
+        if costs[-1] + sum(map(planner.tokens, smallest)) > room:
             return None
         for number, allowance in enumerate(allowances[:-1]):
             while allowance > _LEAST_FOR_OLD_TURNS and sum(costs) > room:
