@@ -46,7 +46,7 @@ class LocalBackend(Backend, Traffic):
         return self.worker.state in (State.STOPPED, State.ASLEEP, State.YIELDING, State.WAKING)
 
     def waiting(self) -> int:
-        return len(self._pool.waiters) + len(self._pool.background_waiters)
+        return self._pool.waiting()
 
     def changed(self) -> None:
         self.problem = str(self.worker.error) if self.worker.error and not self.is_up() else None

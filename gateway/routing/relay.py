@@ -12,7 +12,7 @@ from gateway.engines.vllm_errors import ENGINE_FAILED
 from gateway.errors import ApiError, BadReply, NotDelivered, OutOfResources, StaleCache, WorkerLost
 from gateway.families.profiles import Profile
 from gateway.routing.backend import Backend
-from gateway.routing.pool import Lease
+from gateway.routing.lease import Lease
 
 T = TypeVar("T")
 

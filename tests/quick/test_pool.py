@@ -10,7 +10,8 @@ from gateway.errors import ApiError, Preempted
 from gateway.routing import policy
 from gateway.routing.backend import Backend
 from gateway.routing.blame import Blame, Standing
-from gateway.routing.pool import Pool, Ticket
+from gateway.routing.lease import Ticket
+from gateway.routing.pool import Pool
 
 
 def backend(name="a", slots=None):
@@ -286,7 +287,7 @@ def test_lines_on_other_replicas_go_on_and_keys_share_the_idle_slots():
         lines = await hold(pool, *[line("greedy") for _ in range(12)], line("polite"))
         lines[0].cancel()
         await settle()
-        assert pool.running_in_background["polite"] == 1
+        assert [lease.ticket.owner for lease in pool.background.leases].count("polite") == 1
         await pool.acquire(Ticket(""))
         await settle()
         assert sum(preempted(lines[1:])) == 3

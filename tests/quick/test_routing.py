@@ -13,7 +13,8 @@ from gateway.engines import client
 from gateway.engines.vllm import Message, Placement, Vllm
 from gateway.errors import ApiError
 from gateway.routing import discovery, relay
-from gateway.routing.pool import Pool, Ticket
+from gateway.routing.lease import Ticket
+from gateway.routing.pool import Pool
 from tests.support import media
 from tests.support.media import clip, part
 from tests.support.running import user, wait_for
