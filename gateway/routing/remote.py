@@ -75,7 +75,7 @@ class RemoteBackend(Backend):
                 level = logging.WARNING if found.problem else logging.INFO
                 log.log(level, "%s: %s", self.name, found.problem or "ready")
                 self._pool.dispatch()
-            if found.parked_as and self._pool.waiters:
+            if found.parked_as and self._pool.waiting():
                 self._ask_to_start(found.parked_as)
 
     async def _examine(self) -> detect.Finding:

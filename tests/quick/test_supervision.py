@@ -8,7 +8,7 @@ import httpx
 import openai
 import pytest
 
-from tests.support import media
+from tests.support import batches, media
 from tests.support.running import alive, avgate, user, wait_for
 from worker.states import TRANSITIONS, State
 
@@ -314,3 +314,10 @@ def test_a_node_starts_an_on_demand_model_for_a_gateway_elsewhere(lab):
     assert lab.last()["mm_processor_kwargs"]["use_audio_in_video"] is True
     assert "--allowed-local-media-path" not in lab.events("start")[0]["argv"]
     assert node.http.post("/sleep").status_code == 404
+
+
+def test_a_batch_alone_starts_an_on_demand_model_on_a_node(lab):
+    node = lab.gateway({"qwen": lab.model(on_demand=True)}, command="worker")
+    client = lab.gateway({"qwen": {"model": "qwen", "urls": node.url, "family": "text"}}).client()
+    batch = batches.finish(client, batches.create(client, batches.numbered(1)))
+    assert batch.request_counts.completed == 1
