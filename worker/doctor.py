@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Literal
 
 from worker import fit
+from worker.checkpoint import Checkpoint
 from worker.environment import Engine, package_version
 from worker.errors import WorkerError
 from worker.gpu import Gpu
+from worker.piper.engine import PiperEngine
 from worker.piper.spec import VoiceSpec
 from worker.spec import WorkerSpec
 from worker.vllm import engines, versions
+from worker.vllm.startlog import GPU_IS_BUSY
 
 _GIB = 2**30
 _ENGINE_BYTES = 12 * _GIB
@@ -27,7 +30,7 @@ class Finding:
     remedy: str = ""
 
 
-def failed(check: str, error: WorkerError) -> Finding:
+def _failed(check: str, error: WorkerError) -> Finding:
     return Finding(check, "fail", error.cause, error.remedy)
 
 
@@ -52,7 +55,7 @@ def check_gpus(cards: list[Gpu], *, needed: bool) -> list[Finding]:
 
 
 async def check_engine(engine: Engine, cards: list[Gpu]) -> list[Finding]:
-    if engine.version.startswith("piper"):
+    if isinstance(engine, PiperEngine):
         state = "is installed" if engine.installed else "will be installed when it is first used"
         return [Finding("voice", "ok", f"{engine.version} {state}")]
     if not engine.installed:
@@ -63,7 +66,7 @@ async def check_engine(engine: Engine, cards: list[Gpu]) -> list[Finding]:
         ]
     torch, transformers = (package_version(engine.root, name) or "0" for name in ("torch", "transformers"))
     described = f"vLLM {engine.version}, torch {torch}, transformers {transformers}"
-    findings = [failed("engine", fault) for fault in await engines.verify(engine, cards)]
+    findings = [_failed("engine", fault) for fault in await engines.verify(engine, cards)]
     if conflict := versions.known_conflict(engine.version, transformers):
         findings.append(
             Finding("versions", "fail", f"{described}: {conflict}", "Use an engine that avgate installs.")
@@ -73,47 +76,43 @@ async def check_engine(engine: Engine, cards: list[Gpu]) -> list[Finding]:
 
 
 async def check_weights(spec: WorkerSpec, cards: list[Gpu]) -> list[Finding]:
+    if isinstance(spec, VoiceSpec):
+        return [await _check_voices(spec)]
     try:
         found = await spec.fetch(weights=False)
     except WorkerError as error:
-        if isinstance(spec, VoiceSpec):  # the other models are served without it
-            return [Finding("voice", "warn", error.cause, error.remedy)]
-        return [failed("weights", error)]
-    if isinstance(spec, VoiceSpec):
-        return [Finding("voice", "ok", f"{spec.model} has {', '.join(spec.voices)}")]
+        return [_failed("weights", error)]
     if not found.weight_bytes:
         remedy = "Run this again once `avgate serve` has fetched them."
         return [Finding("weights", "warn", f"the size of {spec.model}'s weights is not known", remedy)]
-    described = f"{spec.model} has {found.weight_bytes / _GIB:.1f} GiB of weights"
-    present = sum(file.stat().st_size for file in found.folder.glob("*.safetensors"))
-    findings = (
-        [check_disk(found.folder, found.weight_bytes - present)] if present < found.weight_bytes else []
+    missing_bytes = found.weight_bytes - sum(
+        file.stat().st_size for file in found.folder.glob("*.safetensors")
     )
-    own = [card for card in cards if card.number in spec.gpus]
+    findings = [check_disk(found.folder, missing_bytes)] if missing_bytes > 0 else []
+    return [*findings, _check_memory(spec, found, [card for card in cards if card.number in spec.gpus])]
+
+
+async def _check_voices(spec: VoiceSpec) -> Finding:
+    try:
+        await spec.fetch(weights=False)
+    except WorkerError as error:  # the other models are served without it
+        return Finding("voice", "warn", error.cause, error.remedy)
+    return Finding("voice", "ok", f"{spec.model} has {', '.join(spec.voices)}")
+
+
+def _check_memory(spec: WorkerSpec, found: Checkpoint, cards: list[Gpu]) -> Finding:
     try:
         fit.require_room(spec, found)
     except WorkerError as error:
-        return [*findings, failed("memory", error)]
-    if busy := next((card for card in own if card.free_bytes < spec.utilization * card.total_bytes), None):
+        return _failed("memory", error)
+    if busy := next((card for card in cards if card.free_bytes < spec.utilization * card.total_bytes), None):
         detail = (
             f"{spec.name} needs {spec.utilization * busy.total_bytes / _GIB:.0f} GiB on GPU {busy.index}, "
             f"where {busy.free_bytes / _GIB:.0f} are free"
         )
-        return [
-            *findings,
-            Finding(
-                "memory",
-                "fail",
-                detail,
-                "Stop what else uses the GPU (see `nvidia-smi`), or lower `gpu_memory`.",
-            ),
-        ]
-    return [
-        *findings,
-        Finding(
-            "weights", "ok", described + (f", within its {spec.share_bytes / _GIB:.0f} GiB" if own else "")
-        ),
-    ]
+        return Finding("memory", "fail", detail, GPU_IS_BUSY)
+    share = f", within its {spec.share_bytes / _GIB:.0f} GiB" if cards else ""
+    return Finding("weights", "ok", f"{spec.model} has {found.weight_bytes / _GIB:.1f} GiB of weights{share}")
 
 
 def check_disk(folder: Path, needed_bytes: int) -> Finding:
@@ -121,10 +120,6 @@ def check_disk(folder: Path, needed_bytes: int) -> Finding:
     free_bytes = shutil.disk_usage(existing).free
     detail = f"{free_bytes / _GIB:.0f} GiB free for {folder}, which needs {needed_bytes / _GIB:.1f}"
     if free_bytes < needed_bytes + _SPARE_BYTES:
-        return Finding(
-            "disk",
-            "fail",
-            detail,
-            "Free some, or move it: `data_dir` for engines and media, HF_HOME for weights.",
-        )
+        remedy = "Free some, or move it: `data_dir` for engines and media, HF_HOME for weights."
+        return Finding("disk", "fail", detail, remedy)
     return Finding("disk", "ok", detail)

@@ -1,9 +1,8 @@
 """The Python environments that workers run in, apart from avgate's own."""
 
-import contextlib
 import shutil
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -20,6 +19,8 @@ _COMPLETE = "avgate-complete"  # written last, so that an interrupted install is
 
 @dataclass(frozen=True)
 class Engine:
+    """Each kind of engine is a subclass, which knows how to build its environment."""
+
     root: Path
     version: str  # such as "0.32.0" for vLLM, where "+cpu" marks a CPU build, or "piper-1.8.0"
     managed: bool  # avgate installs it, rather than the user
@@ -27,6 +28,11 @@ class Engine:
     @property
     def on_cpu(self) -> bool:
         return self.version.endswith("+cpu")
+
+    @property
+    def origin(self) -> str:
+        """A few words for `avgate engine list`."""
+        raise NotImplementedError
 
     @property
     def installed(self) -> bool:
@@ -40,21 +46,23 @@ class Engine:
     def lock_path(self) -> Path:
         return self.root.with_name(f"{self.root.name}.lock")
 
+    async def install(self) -> None:
+        """Does nothing if it is there. A second installer waits for the first."""
+        if self.installed:
+            return
+        self.root.parent.mkdir(parents=True, exist_ok=True)
+        async with AsyncFileLock(self.lock_path):
+            if not self.installed:
+                await self._build()
+                (self.root / _COMPLETE).touch()
+
+    async def _build(self) -> None:
+        raise NotImplementedError
+
 
 def package_version(root: Path, name: str) -> str | None:
     sites = [str(site) for site in root.glob("lib/python*/site-packages")]
     return next((found.version for found in distributions(name=name, path=sites)), None)
-
-
-async def install_once(engine: Engine, build: Callable[[], Awaitable[None]]) -> None:
-    """Does nothing if it is there. A second installer waits for the first."""
-    if engine.installed:
-        return
-    engine.root.parent.mkdir(parents=True, exist_ok=True)
-    async with AsyncFileLock(engine.lock_path):
-        if not engine.installed:
-            await build()
-            (engine.root / _COMPLETE).touch()
 
 
 async def create(
@@ -90,8 +98,7 @@ def remove(engine: Engine) -> None:
             raise WorkerError(f"Engine {engine.version} is in use by process {running.pid}", "Stop it first.")
     try:
         with FileLock(engine.lock_path, timeout=0):
-            with contextlib.suppress(FileNotFoundError):
-                (engine.root / _COMPLETE).unlink()
+            (engine.root / _COMPLETE).unlink(missing_ok=True)
             shutil.rmtree(engine.root)
     except Timeout:
         raise WorkerError(f"Engine {engine.version} is being installed", "Let that finish first.") from None

@@ -10,7 +10,7 @@ from typing import ClassVar
 from worker import checkpoint, gpu, traits
 from worker.checkpoint import Checkpoint
 from worker.environment import Engine
-from worker.vllm import engines, flags, model_options
+from worker.vllm import flags, model_options
 from worker.vllm.flags import Flags
 from worker.vllm.versions import needs, takes_plugin
 
@@ -105,9 +105,6 @@ class WorkerSpec:
         utilization = round(self.utilization * model_options.fill(model), 4)
         memory = [] if self.engine.on_cpu else ["--gpu-memory-utilization", str(utilization)]
         return flags.parse(flags.words(by_model), flags.words(self.flags), memory)
-
-    async def install_engine(self) -> None:
-        await engines.install(self.engine)
 
     async def fetch(self, *, weights: bool) -> Checkpoint:
         """Without `weights`, only the files that describe the model."""

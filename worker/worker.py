@@ -16,6 +16,7 @@ from worker.sharing import Sharing
 from worker.spec import CONTEXT_BYTES, WorkerSpec
 from worker.states import TRANSITIONS, Event, State
 from worker.vllm.flags import Flags
+from worker.vllm.startlog import GPU_IS_BUSY
 
 log = logging.getLogger("avgate")
 
@@ -57,7 +58,7 @@ async def fetch_all(spec: WorkerSpec, report: Callable[[str], None]) -> checkpoi
         fit.require_room(spec, await spec.fetch(weights=False))
     if not spec.engine.installed:
         report("installing the engine")
-        await spec.install_engine()
+        await spec.engine.install()
     report("fetching weights")
     weights = await spec.fetch(weights=True)
     fit.require_room(spec, weights)
@@ -262,7 +263,7 @@ class Worker:
         raise WorkerError(
             f"GPU {short[0].index} has {short[0].free_bytes / 2**30:.1f} GiB free, "
             f"and this model's share is {share * short[0].total_bytes / 2**30:.1f} GiB",
-            "Stop what else uses the GPU (see `nvidia-smi`), or lower `gpu_memory`.",
+            GPU_IS_BUSY,
         )
 
     @contextlib.contextmanager

@@ -58,10 +58,10 @@ class CommandLine:
         return bool(self.engine_options) or any(name in self.ours for name in _OF_THE_MODEL)
 
     def applied_to_models(self, models: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        """The options are for the first model. Its ears, if it has any, share only its engine."""
+        """The options are for the first model. Others share only its engine, unless they name a preset."""
         if engine := flags.text(self.ours, "--engine"):
             models = {
-                name: entry if entry.get("preset") == "piper" else entry | {"engine": engine}
+                name: entry if "preset" in entry else entry | {"engine": engine}
                 for name, entry in models.items()
             }
         (name, first), *others = models.items()

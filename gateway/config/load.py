@@ -18,6 +18,7 @@ from gateway.config.schema import Config, Key, Model
 
 PRESETS = Path(__file__).parent.parent / "presets"
 DEFAULT_PRESET = "qwen3-omni"
+_DEFAULT_VOICE_PRESET = "piper"
 _VOICE = "tts-1"  # what each preset calls its voice
 
 Where = tuple[str | int, ...]
@@ -94,10 +95,9 @@ class _Document:
 
 
 def preset_path(name: str) -> Path:
-    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
-    if name not in presets:
-        raise ConfigError(f"There is no preset {name!r}. Choose from {', '.join(presets)}.")
-    return presets[name]
+    if name not in _preset_names():
+        raise ConfigError(f"There is no preset {name!r}. Choose from {', '.join(_preset_names())}.")
+    return PRESETS / f"{name}.yaml"
 
 
 @cache
@@ -106,12 +106,14 @@ def _preset_models(name: str) -> dict[str, dict[str, Any]]:
     return dict(_Document(preset_path(name)).data["models"])
 
 
+@cache
 def _preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def _is_lone_preset(entry: Any) -> bool:
-    return isinstance(entry, dict) and not entry.get("model") and entry.get("preset") in _preset_names()
+def _own_model(preset: object) -> dict[str, Any]:
+    """Empty if there is no such preset."""
+    return next(iter(_preset_models(preset).values())) if preset in _preset_names() else {}
 
 
 def _expand_lone_presets(data: Any) -> None:
@@ -119,23 +121,19 @@ def _expand_lone_presets(data: Any) -> None:
     models = data.get("models") if isinstance(data, dict) else None
     if not isinstance(models, dict):
         return
-    entries = [entry for entry in models.values() if isinstance(entry, dict)]
-    has_voice = any("voices" in entry or entry.get("preset") == "piper" for entry in entries)
-    for name, entry in list(models.items()):
-        if isinstance(entry, dict) and entry.get("preset") == "piper":  # any folder of voices is run alike
-            stated = {key: value for key, value in entry.items() if value is not None}
-            models[name] = _preset_models("piper")[_VOICE] | stated
-            continue
-        if not _is_lone_preset(entry):
-            continue
-        served = _preset_models(entry["preset"])
-        own = next(iter(served.values()))
-        models[name] = entry | {"model": own["model"]}
-        if "ears" in own and not entry.get("ears") and not entry.get("urls"):
-            models[name] = {key: own[key] for key in ("ears", "gpu_memory") if key in own} | models[name]
-            models.setdefault(own["ears"], served[own["ears"]])
-        if not has_voice and not entry.get("urls"):
-            models.setdefault(_VOICE, _preset_models("piper")[_VOICE])
+    entries = {name: entry for name, entry in models.items() if isinstance(entry, dict)}
+    has_voice = any("voices" in (_own_model(entry.get("preset")) | entry) for entry in entries.values())
+    for name, entry in entries.items():
+        own = _own_model(entry.get("preset"))
+        if "voices" in own:  # any folder of voices is run alike
+            models[name] = own | {key: value for key, value in entry.items() if value is not None}
+        elif own and not entry.get("model"):
+            models[name] = entry | {"model": own["model"]}
+            if "ears" in own and not entry.get("ears") and not entry.get("urls"):
+                models[name] = {key: own[key] for key in ("ears", "gpu_memory") if key in own} | models[name]
+                models.setdefault(own["ears"], _preset_models(entry["preset"])[own["ears"]])
+            if not has_voice and not entry.get("urls"):
+                models.setdefault(_VOICE, _own_model(_DEFAULT_VOICE_PRESET))
 
 
 def _with_preset(model: Model) -> Model:
@@ -143,7 +141,7 @@ def _with_preset(model: Model) -> Model:
     if model.urls:
         return model
     for name in _preset_names():
-        base = Model.model_validate(next(iter(_preset_models(name).values())))
+        base = Model.model_validate(_own_model(name))
         same_checkpoint = base.model.lower() == model.model.lower()
         if name == model.preset or (same_checkpoint and model.preset is None and name != "cpu"):
             # Another checkpoint has another size, which is read from its files.
@@ -193,16 +191,13 @@ def _broken_references(config: Config) -> Iterator[tuple[Where, str]]:
             yield ("models", name, "ears"), f"{model.ears!r} is not another of the models, or an alias of one"
         if model.ears in voices:
             yield ("models", name, "ears"), f"{model.ears!r} is a voice, which cannot transcribe"
-        if model.preset and not (PRESETS / f"{model.preset}.yaml").exists():
+        if model.preset and model.preset not in _preset_names():
             yield ("models", name, "preset"), f"there is no preset {model.preset!r}"
         for number, alias in enumerate(model.aliases):
+            where = ("models", name, "aliases", number, "fallbacks")
             for fallback in set(alias.fallbacks) - set(config.models):
-                yield (
-                    ("models", name, "aliases", number, "fallbacks"),
-                    f"{fallback!r} is not one of the models",
-                )
+                yield where, f"{fallback!r} is not one of the models"
             if any((fallback in voices) != (name in voices) for fallback in alias.fallbacks):
-                where = ("models", name, "aliases", number, "fallbacks")
                 yield where, "a voice and a model that is not a voice cannot stand in for each other"
     for number, key in enumerate(config.keys):
         for unknown in set(key.models or ()) - names:
@@ -264,7 +259,7 @@ def load(
         first["model"] = model
         first.pop("min_gpu_bytes", None)
     elif model:
-        data = {"models": {model: {"model": model}, _VOICE: {"preset": "piper"}}}
+        data = {"models": {model: {"model": model}, _VOICE: {"preset": _DEFAULT_VOICE_PRESET}}}
     if not path:
         data["models"] = given.applied_to_models(data["models"])
     _expand_lone_presets(data)

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -26,8 +26,11 @@ from pydantic import (
 from gateway.families.profiles import FAMILIES
 from worker.vllm import flags
 
+T = TypeVar("T")
+
 GiB = 1 << 30
 
+_LAUNCH_KEYS = ("args", "engine", "env", "gpu_memory", "gpus", "on_demand", "replicas", "tensor_parallel")
 _USE_A_PROXY = "avgate speaks plain HTTP, so put a proxy with TLS in front of it"
 # Options of `vllm serve` whose job is the gateway's, and what to do instead.
 _GATEWAY_FLAGS = {
@@ -96,7 +99,7 @@ def _token(secret: SecretStr) -> SecretStr:
 
 
 Location = Annotated[Path, AfterValidator(_beside_config)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Listed = Annotated[tuple[T, ...], BeforeValidator(_listed)]  # one value may be given without a list
 Args = Annotated[tuple[str, ...], BeforeValidator(_words)]
 Env = dict[str, Annotated[str, BeforeValidator(lambda v: str(int(v)) if isinstance(v, bool) else v)]]
 Secret = Annotated[SecretStr, AfterValidator(_token)]
@@ -124,7 +127,7 @@ class KeySettings(Section):
     """All but the secret, which is not kept for a key from `avgate keys add`."""
 
     name: str | None = None  # owns the files; without it, the key itself does
-    models: Names | None = None
+    models: Listed[str] | None = None
     requests_per_minute: PositiveFloat | None = None
     concurrency: PositiveInt | None = None
     quota_bytes: Size | None = None
@@ -145,7 +148,7 @@ class Key(KeySettings):
 class Alias(Section):
     name: str
     defaults: dict[str, Any] = {}
-    fallbacks: Names = ()
+    fallbacks: Listed[str] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -155,8 +158,8 @@ class Alias(Section):
 
 class Voice(Section):
     name: str = Field(min_length=1)
-    aliases: Names = ()
-    languages: Annotated[tuple[Annotated[str, AfterValidator(_language)], ...], BeforeValidator(_listed)] = ()
+    aliases: Listed[str] = ()
+    languages: Listed[Annotated[str, AfterValidator(_language)]] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -176,10 +179,10 @@ class Overrides(Section):
 class Model(Section):
     model: str = Field(min_length=1)
     preset: str | None = None
-    aliases: Annotated[tuple[Alias, ...], BeforeValidator(_listed)] = ()
+    aliases: Listed[Alias] = ()
     family: str | None = None
     ears: str | None = None
-    voices: Annotated[tuple[Voice, ...], BeforeValidator(_listed)] = ()  # a model with these only speaks
+    voices: Listed[Voice] = ()  # a model with these only speaks
     windows: bool = True
     max_frames: PositiveInt | None = None
     encoder_tokens: PositiveInt | None = None
@@ -187,7 +190,7 @@ class Model(Section):
     max_queue: int = Field(1024, ge=0)
     wait_s: PositiveFloat | None = None
 
-    urls: Annotated[tuple[Annotated[str, AfterValidator(_url)], ...], BeforeValidator(_listed)] = ()
+    urls: Listed[Annotated[str, AfterValidator(_url)]] = ()
     api_key: Secret | None = None
 
     engine: str | None = None
@@ -195,7 +198,7 @@ class Model(Section):
     env: Env = {}
     by_gpu: dict[str, Overrides] = {}
     replicas: PositiveInt = 1
-    gpus: Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(_listed)] = ()
+    gpus: Listed[Annotated[int, Field(ge=0)]] = ()
     tensor_parallel: PositiveInt | None = None
     gpu_memory: float | None = Field(None, gt=0, le=1)
     min_gpu_bytes: Size | None = None
@@ -220,19 +223,8 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _run_or_routed(self) -> Self:
-        launching = {
-            "engine",
-            "args",
-            "env",
-            "replicas",
-            "gpus",
-            "tensor_parallel",
-            "gpu_memory",
-            "on_demand",
-        }
-        if self.urls and (
-            stray := sorted(name for name in launching & self.model_fields_set if getattr(self, name))
-        ):
+        stray = [name for name in _LAUNCH_KEYS if name in self.model_fields_set and getattr(self, name)]
+        if self.urls and stray:
             raise ValueError(
                 f"`{stray[0]}` has no effect with `urls`, because avgate does not start those servers"
             )
@@ -240,10 +232,8 @@ class Model(Section):
 
 
 class Media(Section):
-    local_folders: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = ()
-    private_hosts: Annotated[
-        tuple[Annotated[str, AfterValidator(_private_host)], ...], BeforeValidator(_listed)
-    ] = ()
+    local_folders: Listed[Location] = ()
+    private_hosts: Listed[Annotated[str, AfterValidator(_private_host)]] = ()
     max_parts: PositiveInt = 1024
     max_inline_bytes: Size = ByteSize(512 << 20)
     max_url_bytes: Size = ByteSize(2 * GiB)
@@ -286,11 +276,11 @@ class Config(Section):
     listen: str = "127.0.0.1:8000"
     data_dir: Location = Field(default_factory=default_data_dir)
     cache_dir: Location | None = None
-    keys: Annotated[tuple[Key, ...], BeforeValidator(_listed)] = ()
+    keys: Listed[Key] = ()
     keys_file: Location | None = None
     allow_anonymous: bool = False
-    allowed_hosts: Names = ()
-    cors_origins: Names = ()
+    allowed_hosts: Listed[str] = ()
+    cors_origins: Listed[str] = ()
     public_metrics: bool = False
     log_format: Literal["text", "json"] = "text"
     drain_s: float = Field(30, ge=0)

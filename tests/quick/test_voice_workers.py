@@ -12,6 +12,7 @@ from gateway.fleet.placement import worker_specs
 from tests.support.running import free_port, wait_for
 from tests.support.voices import BYTES_PER_CHARACTER, echo_model, voice_model, voice_worker
 from worker.errors import WorkerError
+from worker.piper.engine import PiperEngine
 from worker.piper.spec import VoiceSpec
 from worker.sharing import Sharing
 from worker.states import State
@@ -105,7 +106,7 @@ def test_a_voice_that_could_not_be_installed_waits_to_be_wanted_again(tmp_path, 
     async def fail(_):
         raise WorkerError("The network is down")
 
-    monkeypatch.setattr(VoiceSpec, "install_engine", fail)
+    monkeypatch.setattr(PiperEngine, "install", fail)
     monkeypatch.setattr(VoiceSpec, "forget_failure_s", 0)
     monkeypatch.setattr("worker.worker._FIRST_STARTS", 1)
     (spec,) = worker_specs(load(preset="piper").model_copy(update={"data_dir": tmp_path}), [], None)

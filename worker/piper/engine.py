@@ -14,10 +14,19 @@ REQUIREMENTS = ("piper-tts==1.8.0", "aiohttp")
 PINS = Path(__file__).with_name("pins.txt")
 
 
+class PiperEngine(Engine):
+    on_cpu = True
+    origin = "the built-in voice"
+
+    async def _build(self) -> None:
+        log.info("Installing Piper (piper-tts, which is under the GPL-3) into %s", self.root)
+        await environment.create(self, PINS, REQUIREMENTS, needed_disk="1 GB")
+
+
 def find(name: str | None, data_dir: Path) -> Engine:
     """Without a `name`, the one that avgate installs. Otherwise it is the path of an environment."""
     if name in (None, "piper", NAME):
-        return Engine(data_dir / "engines" / NAME, NAME, managed=True)
+        return PiperEngine(data_dir / "engines" / NAME, NAME, managed=True)
     root = Path(str(name))
     version = environment.package_version(root, "piper-tts")
     if version is None or not environment.package_version(root, "aiohttp"):
@@ -26,12 +35,4 @@ def find(name: str | None, data_dir: Path) -> Engine:
             "Leave `engine` out, and avgate installs Piper.",
             permanent=True,
         )
-    return Engine(root, f"piper-{version}", managed=False)
-
-
-async def install(engine: Engine) -> None:
-    async def build() -> None:
-        log.info("Installing Piper (piper-tts, which is under the GPL-3) into %s", engine.root)
-        await environment.create(engine, PINS, REQUIREMENTS, needed_disk="1 GB")
-
-    await environment.install_once(engine, build)
+    return PiperEngine(root, f"piper-{version}", managed=False)

@@ -8,7 +8,6 @@ from worker import checkpoint
 from worker.cgroups import usable_cores
 from worker.checkpoint import Checkpoint
 from worker.errors import WorkerError
-from worker.piper import engine
 from worker.spec import WorkerSpec
 from worker.vllm.flags import Flags
 
@@ -46,9 +45,8 @@ class VoiceSpec(WorkerSpec):
     voices: tuple[str, ...] = ()
 
     program = "Piper"
-    forget_failure_s = (
-        60  # it is installed at its first use, when nobody may be there to see the network fail
-    )
+    # It is installed at its first use, when nobody may be there to see the network fail.
+    forget_failure_s = 60
 
     @property
     def devices(self) -> tuple[int, ...]:
@@ -64,9 +62,6 @@ class VoiceSpec(WorkerSpec):
     @property
     def environment(self) -> dict[str, str]:
         return {"CUDA_VISIBLE_DEVICES": "", "OPENBLAS_NUM_THREADS": "1"} | dict(self.env)
-
-    async def install_engine(self) -> None:
-        await engine.install(self.engine)
 
     async def fetch(self, *, weights: bool) -> Checkpoint:
         folder = Path(self.model)

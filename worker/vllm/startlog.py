@@ -18,14 +18,11 @@ _SHARDS = re.compile(r"Loading safetensors checkpoint shards: +(\d+)%")
 
 _SMALLER = "Lower --max-model-len or --max-num-seqs in `args`, or raise `gpu_memory`."
 NEEDS_COMPILER = "Install gcc and Python's headers (python3-dev): vLLM compiles kernels as it starts."
+GPU_IS_BUSY = "Stop what else uses the GPU (see `nvidia-smi`), or lower `gpu_memory`."
 _DRIVER = "Run `avgate doctor`, which compares the driver, torch and the GPU."
 # (text in the log, remedy, whether it will fail in the same way next time)
 _KNOWN = (
-    (
-        "Free memory on device",
-        "Stop what else uses the GPU (see `nvidia-smi`), or lower `gpu_memory`.",
-        False,
-    ),
+    ("Free memory on device", GPU_IS_BUSY, False),
     ("Error in memory profiling", "Another process changed the GPU's memory during the start.", False),
     ("No available memory for the cache blocks", f"The weights fill the GPU. {_SMALLER}", True),
     ("Cannot auto-fit max_model_len", f"The weights fill the GPU. {_SMALLER}", True),

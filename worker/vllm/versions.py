@@ -63,10 +63,13 @@ def takes_plugin(version: str) -> bool:
     return version.partition("+")[0] in _PLUGIN_RELEASES
 
 
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
 @lru_cache(64)
 def needs(version: str) -> Needs:
-    release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
-    return _TABLE[max((since for since in _TABLE if since <= release), default=(0, 23))]
+    return _TABLE[max((since for since in _TABLE if since <= _release(version)), default=(0, 23))]
 
 
 @dataclass(frozen=True)
@@ -104,12 +107,10 @@ BUILDS = {
     ),
 }
 
-# (vLLM release, first transformers release that breaks it, what happens)
-BAD_PAIRS = (((0, 9), (4, 53), "Qwen2.5-Omni fails with 'cu_seqlens_q must have shape'"),)
-
 
 def known_conflict(vllm: str, transformers: str) -> str | None:
-    ours, theirs = (tuple(int(n) for n in re.findall(r"\d+", v)[:2]) for v in (vllm, transformers))
-    if ours == (0, 27):
+    if _release(vllm) == (0, 27):
         return "this release cannot interleave a video's sound with its picture"
-    return next((what for release, since, what in BAD_PAIRS if ours == release and theirs >= since), None)
+    if _release(vllm) == (0, 9) and _release(transformers) >= (4, 53):
+        return "Qwen2.5-Omni fails with 'cu_seqlens_q must have shape'"
+    return None
