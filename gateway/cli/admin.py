@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from gateway.cli.client import printable
+from gateway.cli.client import printable, stated
 from gateway.cli.failure import Failure
 
 _FOLDER = "run"
@@ -69,9 +69,8 @@ class Gateway:
     def call(
         self, method: str, path: str, body: object = None, timeout_s: float | None = None, **params: Any
     ) -> Any:
-        given = {name: value for name, value in params.items() if value is not None}
         try:
-            reply = self._client.request(method, path, params=given, json=body, timeout=timeout_s)
+            reply = self._client.request(method, path, params=stated(params), json=body, timeout=timeout_s)
         except httpx.TimeoutException:
             raise Failure(f"The gateway has not answered for {timeout_s} s. It may be frozen.") from None
         except httpx.HTTPError:

@@ -12,7 +12,7 @@ import httpx
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from gateway.cli.client import inline_part, printable, upload, uploaded_part
+from gateway.cli.client import inline_part, messages, printable, stated, upload, uploaded_part
 from gateway.cli.failure import Failure
 from gateway.cli.schema import response_format
 
@@ -65,23 +65,17 @@ def _part(gateway: httpx.Client, name: str) -> dict[str, Any]:
         return uploaded_part(upload(gateway, path.name, file, "user_data", _UPLOAD_LIFETIME_S))
 
 
-def _stated(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
 def _request(gateway: httpx.Client, question: Question) -> dict[str, Any]:
     if os.path.isfile(question.text):  # noqa: PTH113  (pathlib's raises for a long name)
         raise Failure(f'The question is missing: avgate ask {question.text} "What happens?"')
-    options = _stated(question.part_options)
+    options = stated(question.part_options)
     if options and not question.files:
         raise Failure(f"--{min(options)} needs a file before the question.")
-    body = _stated(question.fields) | {"stream": True, "stream_options": {"include_usage": True}}
+    body = stated(question.fields) | {"stream": True, "stream_options": {"include_usage": True}}
     if question.schema:  # before any upload, so that a mistake in it shows at once
         body["response_format"] = response_format(question.schema)
     content = [_part(gateway, name) | options for name in question.files]
-    system = [{"role": "system", "content": question.system}] if question.system else []
-    turn = {"role": "user", "content": [*content, {"type": "text", "text": question.text}]}
-    return body | {"messages": [*system, turn]}
+    return body | {"messages": messages(question.system, content, question.text)}
 
 
 def ask(gateway: httpx.Client, question: Question, *, as_json: bool) -> None:

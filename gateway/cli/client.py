@@ -63,6 +63,16 @@ def uploaded_part(file_id: str) -> dict[str, Any]:
     return {"type": "file", "file": {"file_id": file_id}}
 
 
+def messages(system: str | None, parts: list[dict[str, Any]], question: str) -> list[dict[str, Any]]:
+    turn = {"role": "user", "content": [*parts, {"type": "text", "text": question}]}
+    return [{"role": "system", "content": system}, turn] if system else [turn]
+
+
+def stated(options: dict[str, Any]) -> dict[str, Any]:
+    """Without the options that were not given."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 @contextlib.contextmanager
 def connect(url: str, api_key: str | None) -> Iterator[httpx.Client]:
     """Any error reply raises Failure."""

@@ -11,10 +11,8 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        now, message = (
-            time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created)),
-            super().format(record),
-        )
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        message = super().format(record)
         if self._as_json:
             return json.dumps({"time": now, "level": record.levelname.lower(), "message": message})
         return f"{now} {record.levelname + ' ' if record.levelno > logging.INFO else ''}{message}"

@@ -10,8 +10,8 @@ import typer
 from typer.core import TyperCommand
 
 from gateway.cli import admin_commands
-from gateway.cli.failure import Failure as Failure
-from gateway.cli.failure import reporting as _reporting
+from gateway.cli.admin_commands import JsonOption
+from gateway.cli.failure import reporting
 
 app = typer.Typer(
     help="An OpenAI-compatible gateway that makes Qwen on vLLM see and hear any file.",
@@ -37,7 +37,8 @@ KeyOption = Annotated[str | None, typer.Option(envvar="AVGATE_API_KEY", help="It
 ModelOption = Annotated[
     str | None, typer.Option("--model", "-m", help="The default is the first that is served.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+SystemOption = Annotated[str | None, typer.Option(help="A system prompt.")]
+TemperatureOption = Annotated[float | None, typer.Option(help="0 gives the likeliest answer.")]
 VersionArgument = Annotated[str, typer.Argument(help="See `avgate engine list`.")]
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -100,11 +101,9 @@ def serve(
     from gateway.config.load import ConfigError, load
     from gateway.storage.disk import StoreError
 
-    read, is_node = (
-        partial(load, config, preset=preset, model=model, listen=listen, options=context.obj),
-        context.info_name == "worker",
-    )
-    with _reporting(ConfigError, StoreError, OSError):
+    read = partial(load, config, preset=preset, model=model, listen=listen, options=context.obj)
+    is_node = context.info_name == "worker"
+    with reporting(ConfigError, StoreError, OSError):
         if dry_run:
             dry.print_commands(read(), is_node=is_node)
         else:
@@ -118,14 +117,14 @@ def ask(
         typer.Argument(metavar="FILE... QUESTION", help="Files, URLs or file ids, then the question."),
     ],
     model: ModelOption = None,
-    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+    system: SystemOption = None,
     start: Annotated[str | None, typer.Option(metavar="TIME", help="Begin here, as in 80 or 1:20.")] = None,
     end: Annotated[str | None, typer.Option(metavar="TIME", help="Stop here.")] = None,
     pages: Annotated[str | None, typer.Option(help="A document's pages, as in 1-3,7.")] = None,
     schema: Annotated[Path | None, typer.Option(help="A JSON Schema file that the answer follows.")] = None,
     as_json: JsonOption = False,
     windows: Annotated[bool, typer.Option("--windows", help="Ask a long file piece by piece.")] = False,
-    temperature: Annotated[float | None, typer.Option(help="0 gives the likeliest answer.")] = None,
+    temperature: TemperatureOption = None,
     max_tokens: Annotated[int | None, typer.Option(help="The answer's longest length.")] = None,
     url: UrlOption = DEFAULT_URL,
     api_key: KeyOption = None,
@@ -141,7 +140,7 @@ def ask(
     }
     span = {"start": start, "end": end, "pages": pages}
     question = ask.Question(words[-1], words[:-1], system, schema, options, span)
-    with _reporting(OSError), client.connect(url, api_key) as gateway:
+    with reporting(OSError), client.connect(url, api_key) as gateway:
         ask.ask(gateway, question, as_json=as_json)
 
 
@@ -155,9 +154,9 @@ def batch(
     schema: Annotated[
         Path | None, typer.Option(help="A JSON Schema file that each answer must follow.")
     ] = None,
-    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+    system: SystemOption = None,
     model: ModelOption = None,
-    temperature: Annotated[float | None, typer.Option(help="0 gives the likeliest answer.")] = None,
+    temperature: TemperatureOption = None,
     max_tokens: Annotated[int | None, typer.Option(help="Each answer's longest length.")] = None,
     url: UrlOption = DEFAULT_URL,
     api_key: KeyOption = None,
@@ -166,7 +165,7 @@ def batch(
     from gateway.cli import batch, client
 
     options = {"model": model, "max_tokens": max_tokens, "temperature": temperature}
-    with _reporting(OSError), client.connect(url, api_key) as gateway:
+    with reporting(OSError), client.connect(url, api_key) as gateway:
         all_answered = batch.run(gateway, words, out, schema, system, options)
     raise typer.Exit(0 if all_answered else 1)
 
@@ -176,7 +175,7 @@ def status(url: UrlOption = DEFAULT_URL, api_key: KeyOption = None, as_json: Jso
     """Show each worker's state, restarts and last error."""
     from gateway.cli import client, status
 
-    with _reporting(), client.connect(url, api_key) as gateway:
+    with reporting(), client.connect(url, api_key) as gateway:
         status.show(gateway, as_json=as_json)
 
 
@@ -193,12 +192,8 @@ def doctor(
     from gateway.cli import doctor
     from gateway.config.load import load
 
-    raise typer.Exit(
-        doctor.run(
-            partial(load, config, preset=preset, model=model, listen=listen, options=context.obj),
-            as_json=as_json,
-        )
-    )
+    read = partial(load, config, preset=preset, model=model, listen=listen, options=context.obj)
+    raise typer.Exit(doctor.run(read, as_json=as_json))
 
 
 @app.command()
@@ -213,7 +208,7 @@ def selftest(
     """Prove, through a running gateway, that a model sees and hears."""
     from gateway.cli import client, selftest
 
-    with _reporting(), client.connect(url, api_key) as gateway:
+    with reporting(), client.connect(url, api_key) as gateway:
         passed = selftest.run(gateway, model, real_weights=not random_weights)
     raise typer.Exit(0 if passed else 1)
 
@@ -223,7 +218,7 @@ def install_engine(version: VersionArgument = "", config: ConfigOption = None) -
     """Build and verify an engine's environment."""
     from gateway.cli import engine
 
-    with _reporting(*engine.ERRORS):
+    with reporting(*engine.ERRORS):
         engine.install(version, config)
 
 
@@ -232,7 +227,7 @@ def list_engines(config: ConfigOption = None) -> None:
     """Show the engines that avgate can install, and which it has."""
     from gateway.cli import engine
 
-    with _reporting(*engine.ERRORS):
+    with reporting(*engine.ERRORS):
         engine.show(config)
 
 
@@ -241,5 +236,5 @@ def remove_engine(version: VersionArgument, config: ConfigOption = None) -> None
     """Delete an engine's environment."""
     from gateway.cli import engine
 
-    with _reporting(*engine.ERRORS):
+    with reporting(*engine.ERRORS):
         engine.remove(version, config)

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 import pybase64
 
-from gateway.cli.client import printable
+from gateway.cli import client
 from gateway.cli.failure import Failure
 from gateway.families.profiles import FAMILIES
 from gateway.media.decoder.sample import sample
@@ -39,13 +39,8 @@ class _Checks:
         self._profile = FAMILIES[self._post("/v1/media/inspect", [])["family"]]
 
     def _post(self, path: str, parts: list[Part], question: str = "Describe this.", **fields: object) -> Any:
-        messages = [{"role": "user", "content": [*parts, {"type": "text", "text": question}]}]
-        body = {
-            "model": self._model,
-            "messages": messages,
-            "temperature": 0,
-            "max_tokens": 1,
-        }
+        body = {"model": self._model, "temperature": 0, "max_tokens": 1}
+        body["messages"] = client.messages(None, parts, question)
         return self._gateway.post(path, json=body | fields).json()
 
     def _media(self, colour: str | None = None, tone_hz: float | None = 440, seconds: int = _SECONDS) -> Part:
@@ -67,7 +62,7 @@ class _Checks:
     def _words(self, parts: list[Part], question: str) -> str:
         """There is room for a model that thinks first."""
         reply = self._post("/v1/chat/completions", parts, question, max_tokens=2048)
-        return printable(reply["choices"][0]["message"]["content"] or "").strip()
+        return client.printable(reply["choices"][0]["message"]["content"] or "").strip()
 
     def _counts_agree(self, parts: list[Part]) -> tuple[list[int], Any]:
         planned = self._post("/v1/media/inspect", parts)
@@ -143,16 +138,11 @@ class _Checks:
         }
         schema = colour | {"additionalProperties": False}
         tool = {"type": "function", "function": {"name": "paint", "parameters": schema, "strict": True}}
-        messages = [
-            {"role": "system", "content": "Use the tool."},
-            {"role": "user", "content": [self._media("red"), {"type": "text", "text": "Paint this colour."}]},
-        ]
+        messages = client.messages("Use the tool.", [self._media("red")], "Paint this colour.")
         request: dict[str, Any] = {"messages": messages, "tools": [tool]}
         with_tools = self._post("/v1/media/inspect", [], **request)["tokens"]["prompt"]
-        if (
-            with_tools
-            and with_tools == self._post("/v1/media/inspect", [], messages=messages)["tokens"]["prompt"]
-        ):
+        without_tools = self._post("/v1/media/inspect", [], messages=messages)["tokens"]["prompt"]
+        if with_tools and with_tools == without_tools:
             raise _Skipped("the model's chat template takes no tools")
         self._post("/v1/chat/completions", [], **request)  # this fails unless vLLM has a tool parser
         request["tool_choice"] = {"type": "function", "function": {"name": "paint"}}

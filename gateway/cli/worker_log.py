@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from pathlib import Path
 from gateway.cli.admin import not_administrator
 from gateway.cli.client import printable
 from gateway.cli.failure import Failure
+from gateway.config.data_dir import log_stem
 
 _POLL_S = 0.2
 
@@ -28,7 +28,7 @@ def _find(data_dir: Path, name: str | None) -> Path:
             f"No worker has written a log in {data_dir}. "
             "If your gateway has another `data_dir`, give its --config or set AVGATE_DATA_DIR."
         )
-    wanted = re.sub(r"[^A-Za-z0-9._-]", "_", name or "")  # as the fleet names the files
+    wanted = log_stem(name or "")
     if wanted in logs:
         return logs[wanted]
     matches = [stem for stem in logs if not name or stem.rpartition("-")[0] == wanted]

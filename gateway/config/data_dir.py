@@ -1,12 +1,18 @@
-"""Finds a gateway's `data_dir` for the administrator's commands."""
+"""Where a gateway keeps its data, which the administrator's commands must find too."""
 
 import os
+import re
 from pathlib import Path
 
 import yaml
 
 from gateway.config.load import ConfigError, load
 from gateway.config.schema import default_data_dir
+
+
+def log_stem(worker: str) -> str:
+    """The name of a worker's file in `logs`, without its suffix."""
+    return re.sub(r"[^A-Za-z0-9._-]", "_", worker)
 
 
 def find_data_dir(config: Path | None) -> Path:

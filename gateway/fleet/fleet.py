@@ -1,7 +1,6 @@
 """The served models and their workers, kept equal to the config."""
 
 import asyncio
-import re
 import shutil
 import tempfile
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.config import schema
+from gateway.config.data_dir import log_stem
 from gateway.families.profiles import Profile
 from gateway.fleet.model import Model
 from gateway.fleet.routes import Routes
@@ -153,7 +153,7 @@ class Fleet:
 
     def new_worker(self, spec: WorkerSpec, config: schema.Config, pool: Pool) -> LocalBackend:
         socket = self._sockets / f"{time.monotonic_ns():x}.sock"
-        log_path = config.data_dir / "logs" / f"{re.sub(r'[^A-Za-z0-9._-]', '_', spec.name)}.log"
+        log_path = config.data_dir / "logs" / f"{log_stem(spec.name)}.log"
         own_model = Model(spec.served_name, config.models[spec.served_name], pool)
 
         def make_worker(traffic: Traffic) -> Worker:

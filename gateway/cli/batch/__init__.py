@@ -12,6 +12,7 @@ from gateway.cli.batch.job import Job
 from gateway.cli.batch.progress import Display
 from gateway.cli.batch.question import Question
 from gateway.cli.batch.results import Results
+from gateway.cli.client import stated
 from gateway.cli.failure import Failure
 from gateway.cli.schema import response_format
 
@@ -31,7 +32,7 @@ def run(
             'Give the files and then the prompt, as in: avgate batch clips "What happens?" --out a.jsonl'
         )
     options = options | {"response_format": response_format(schema) if schema else None}
-    question = Question(prompt, system, {name: value for name, value in options.items() if value is not None})
+    question = Question(prompt, system, stated(options))
     results = Results(out, question.fingerprint)
     files = inputs.find(names, ignored=[*results.paths, *([schema] if schema else [])])
     gateway.get("/v1/batches", params={"limit": 1})  # a wrong address or key must not be waited out

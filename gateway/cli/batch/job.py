@@ -177,18 +177,19 @@ class Job:
         unanswered = done = failed = 0
         reasons = []
         for group in list(self._results.pending):
-            batch = self._get(f"/v1/batches/{group.batch_id}")
-            if batch is None or batch.json()["status"] in _ENDED:
-                self._collect(group, batch.json() if batch else {})
+            reply = self._get(f"/v1/batches/{group.batch_id}")
+            batch = reply.json() if reply else {}
+            if not batch or batch["status"] in _ENDED:
+                self._collect(group, batch)
             elif self._is_current(group):
-                counts = batch.json()["request_counts"]
+                counts, reason = batch["request_counts"], batch["paused_reason"]
                 done += counts["completed"] + counts["failed"]
                 failed += counts["failed"]
                 unanswered += len(group.files) - counts["completed"] - counts["failed"]
-                reasons.append(batch.json()["paused_reason"])
-                if "quota" in (reasons[-1] or ""):  # its uploads take the room that its results need
+                if "quota" in (reason or ""):  # its uploads take the room that its results need
                     self._cancel([group])
-                    reasons.pop()
+                else:
+                    reasons.append(reason)
         self._display.show(self._done + done, self._failed + failed)
         self._display.show_pause(next(filter(None, reasons), None))
         return unanswered

@@ -6,6 +6,8 @@ from typing import Any
 
 from blake3 import blake3
 
+from gateway.cli.client import messages
+
 ENDPOINT = "/v1/chat/completions"
 
 
@@ -25,9 +27,7 @@ class Question:
 
     def line(self, custom_id: str, part: dict[str, Any]) -> bytes:
         """A line of a batch's input."""
-        messages: list[dict[str, Any]] = [{"role": "system", "content": self.system}] if self.system else []
-        messages.append({"role": "user", "content": [part, {"type": "text", "text": self.prompt}]})
-        body = {"messages": messages} | self.options
+        body = {"messages": messages(self.system, [part], self.prompt)} | self.options
         request = {"custom_id": custom_id, "method": "POST", "url": ENDPOINT, "body": body}
         return json.dumps(request).encode() + b"\n"
 
