@@ -72,7 +72,6 @@ class Worker:
         sharing: Sharing,
         socket: Path,
         log_path: Path,
-        *,
         turn_s: float,
         drain_s: float,
         traffic: Traffic,

@@ -129,11 +129,16 @@ class Client:
         except WorkerLost:
             return REFUSED, b""
 
-    async def get_json(self, path: str) -> dict[str, Any]:
-        """Empty if the server gives none."""
+    async def get(self, path: str) -> tuple[int, bytes]:
+        """Like `ask`, but it raises OutOfResources if the gateway could not send the request."""
         status, body = await self.ask(path)
         if status == NOT_ASKED:
             raise OutOfResources
+        return status, body
+
+    async def get_json(self, path: str) -> dict[str, Any]:
+        """Empty if the server gives none."""
+        status, body = await self.get(path)
         try:
             return msgspec.json.decode(body, type=dict[str, Any]) if status == 200 else {}
         except ValueError:

@@ -8,13 +8,12 @@ from typing import Any
 
 import msgspec
 
-from gateway.engines.client import NOT_ASKED, Client
+from gateway.engines.client import Client
 from gateway.engines.node import MODELS_FIELD, Node
 from gateway.engines.omni import VllmOmni
 from gateway.engines.vllm import Vllm
 from gateway.engines.vllm_errors import UNTRUSTED_KWARGS
 from gateway.engines.voice import VoiceServer
-from gateway.errors import OutOfResources
 from worker.errors import WorkerError
 from worker.piper import spec as piper
 from worker.spec import WorkerSpec
@@ -63,9 +62,7 @@ class Finding:
 
 
 async def remote_server(client: Client, served_name: str, checkpoint: str) -> Finding:
-    status, body = await client.ask("/v1/models")
-    if status == NOT_ASKED:
-        raise OutOfResources
+    status, body = await client.get("/v1/models")
     if status in (401, 403):
         return Finding(problem="it refuses our key; set `api_key`")
     try:
@@ -82,9 +79,7 @@ async def remote_server(client: Client, served_name: str, checkpoint: str) -> Fi
 
 async def remote_voice(client: Client, served_name: str, model: str, first_voice: str) -> Finding:
     """Such a server need not list its models. If it is a node, it does."""
-    status, body = await client.ask("/v1/models")
-    if status == NOT_ASKED:
-        raise OutOfResources
+    status, body = await client.get("/v1/models")
     if status == 401 or MODELS_FIELD.encode() in body:
         return await remote_server(client, served_name, model)
     if status <= 0:
@@ -108,7 +103,7 @@ def _node(entry: dict[str, Any]) -> Finding:
 
 async def _plain_server(client: Client, entry: dict[str, Any]) -> Finding:
     version = str((await client.get_json("/version")).get("version", "unknown"))
-    speech_status, _ = await client.ask("/v1/audio/speech")
+    speech_status, _ = await client.get("/v1/audio/speech")
     kind = VllmOmni if speech_status == 405 else Vllm  # the route exists, but takes POST
     engine = kind(
         version,

@@ -9,6 +9,11 @@ from gateway.errors import ApiError
 from gateway.families.profiles import FAMILIES, Profile
 
 
+def only_speaks(model: str) -> ApiError:
+    message = f"The model {model!r} is a voice, and serves only /v1/audio/speech."
+    return ApiError(400, message, code="unsupported_endpoint", param="model")
+
+
 class VoiceServer(Vllm, frozen=True):
     context: int = MAX_INPUT_CHARS
     profile: Profile | None = FAMILIES["text"]
@@ -16,8 +21,7 @@ class VoiceServer(Vllm, frozen=True):
 
     def check(self, dialect: Dialect, body: Body, model: str, *, is_shared: bool) -> None:
         if not dialect.answers_in_sound:
-            message = f"The model {model!r} is a voice, and serves only /v1/audio/speech."
-            raise ApiError(400, message, code="unsupported_endpoint", param="model")
+            raise only_speaks(model)
 
     def read_error(self, status: int, reply: dict[str, Any], model: str) -> ApiError:
         error = super().read_error(status, reply, model)

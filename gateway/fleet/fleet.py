@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from gateway.routing.pool import Pool
 from worker.sharing import Sharing
 from worker.spec import WorkerSpec
 from worker.states import State
-from worker.worker import Traffic, Worker
+from worker.worker import Worker
 
 _LOCAL_WAIT_S = 600  # a large model takes minutes to start
 _REMOTE_WAIT_S = 10
@@ -155,12 +156,9 @@ class Fleet:
         socket = self._sockets / f"{time.monotonic_ns():x}.sock"
         log_path = config.data_dir / "logs" / f"{log_stem(spec.name)}.log"
         own_model = Model(spec.served_name, config.models[spec.served_name], pool)
-
-        def make_worker(traffic: Traffic) -> Worker:
-            turn_s, drain_s = config.swap_turn_s, config.drain_s
-            return Worker(
-                spec, self._sharing, socket, log_path, turn_s=turn_s, drain_s=drain_s, traffic=traffic
-            )
+        make_worker = partial(
+            Worker, spec, self._sharing, socket, log_path, config.swap_turn_s, config.drain_s
+        )
 
         async def profile_of(backend: Backend) -> Profile:
             """A reload may replace the model and keep its worker, or start the worker before its model."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.config.load import ConfigError
-from gateway.config.schema import Config, GiB, Model
+from gateway.config.schema import Config, GiB, Model, Overrides
 from worker.errors import WorkerError
 from worker.gpu import Gpu
 from worker.memory import host_memory
@@ -60,22 +60,19 @@ def _replicas(
     width = int(flags.number(given, "--tensor-parallel-size") or model.tensor_parallel or 1)
     width *= stages_and_copies(given)
     tracing = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    tracing_args = ("--otlp-traces-endpoint", tracing) if tracing else ()
+    tracing_env = {"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf"} if tracing else {}
     specs = []
     for number in range(model.replicas):
         placed = [] if engine.on_cpu else _place(model, width, share, cards, taken)
-        overrides = model.by_gpu.get(placed[0].arch) if placed else None
-        protocol = {"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf"} if tracing else {}
+        overrides = model.by_gpu.get(placed[0].arch, Overrides()) if placed else Overrides()
         spec = WorkerSpec(
             name=f"{name}-{number}",
             served_name=name,
             model=model.model,
             engine=engine,
-            args=(
-                *(("--otlp-traces-endpoint", tracing) if tracing else ()),
-                *(overrides.args if overrides else ()),
-                *model.args,
-            ),
-            env=protocol | (overrides.env if overrides else {}) | model.env,
+            args=(*tracing_args, *overrides.args, *model.args),
+            env=tracing_env | overrides.env | model.env,
             gpus=tuple(card.number for card in placed),
             cards=tuple(placed),
             share=(model.gpu_memory or 0) if engine.on_cpu else share,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gateway.engines.voice import only_speaks
 from gateway.errors import ApiError, invalid, quote
 from gateway.fleet.model import Model
 from gateway.tenants.access import Caller
@@ -59,8 +60,7 @@ class Routes:
         """For a request that a voice cannot answer."""
         route = self.find(name, caller)
         if route.model.config.voices:
-            message = f"The model {route.name!r} is a voice, and serves only /v1/audio/speech."
-            raise ApiError(400, message, code="unsupported_endpoint", param="model")
+            raise only_speaks(route.name)
         return route
 
     def find(self, name: object, caller: Caller) -> Route:

@@ -7,7 +7,7 @@ import time
 
 from gateway.config.schema import Model
 from gateway.engines import detect, node
-from gateway.engines.client import NOT_ASKED, SILENT, Client
+from gateway.engines.client import SILENT, Client
 from gateway.engines.vllm import Placement
 from gateway.errors import ApiError, OutOfResources
 from gateway.families.profiles import FAMILIES
@@ -53,12 +53,11 @@ class RemoteBackend(Backend):
         return self.engine is not None and self.engine.supervises_itself
 
     async def is_healthy(self) -> bool:
-        if not self._is_node:
-            status, _ = await self.client.ask("/health")
-            return status == NOT_ASKED or self._is_good(status)
-        # A node's process lives on when its worker dies, and only its list of models shows that.
         try:
-            return (await self._identify()).engine is not None
+            if self._is_node:  # its process lives on when its worker dies, and only its models show that
+                return (await self._identify()).engine is not None
+            status, _ = await self.client.get("/health")
+            return self._is_good(status)
         except OutOfResources:
             return True
 
@@ -79,9 +78,7 @@ class RemoteBackend(Backend):
                 self._ask_to_start(found.parked_as)
 
     async def _examine(self) -> detect.Finding:
-        status, _ = await self.client.ask("/health")
-        if status == NOT_ASKED:
-            raise OutOfResources
+        status, _ = await self.client.get("/health")
         # A refused connection is no miss: the machine is there, and a server that drains has closed its port.
         self._misses = self._misses + 1 if status == SILENT else 0
         if self._misses >= _MISSES_UNTIL_GONE and self.in_flight:
@@ -116,9 +113,7 @@ class RemoteBackend(Backend):
         if self.reads != self._reads_seen:
             self._reads_seen = self.reads
             return True
-        status, metrics = await self.client.ask("/metrics")
-        if status == NOT_ASKED:
-            raise OutOfResources
+        _, metrics = await self.client.get("/metrics")
         before, self._counters_seen = self._counters_seen, signature(metrics.decode(errors="replace"))
         return self._counters_seen != before
 
