@@ -28,10 +28,15 @@ class ProcessGroup:
         cls, argv: Sequence[str], env: Mapping[str, str] | None = None, *, capture: bool = True
     ) -> "ProcessGroup":
         """Without `capture` the child writes to our stderr, progress bars included."""
-        watched, lifeline = os.pipe()
-        # Our own pipe, because asyncio's would hold `wait` until every grandchild closed it.
-        output, sink = os.pipe() if capture else (None, os.dup(2))
-        try:
+        with contextlib.ExitStack() as its_ends, contextlib.ExitStack() as our_ends:
+            watched, lifeline = os.pipe()
+            its_ends.callback(os.close, watched)
+            our_ends.callback(os.close, lifeline)
+            # Our own pipe, because asyncio's would hold `wait` until every grandchild closed it.
+            output, sink = os.pipe() if capture else (None, os.dup(2))
+            its_ends.callback(os.close, sink)
+            if output is not None:
+                our_ends.callback(os.close, output)
             leader = await asyncio.create_subprocess_exec(
                 *("/bin/sh", "-c", _GUARD, "avgate-guard", *argv),
                 stdin=watched,
@@ -40,12 +45,7 @@ class ProcessGroup:
                 env=env,
                 start_new_session=True,
             )
-        except BaseException:
-            os.close(lifeline)
-            raise
-        finally:
-            os.close(watched)
-            os.close(sink)
+            our_ends.pop_all()  # they are closed here only if the start fails
         return cls(leader, lifeline, output)
 
     async def lines(self) -> AsyncIterator[str]:

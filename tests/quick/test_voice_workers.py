@@ -8,7 +8,11 @@ import pytest
 import yaml
 
 from gateway.config.load import PRESETS, ConfigError, load
+from gateway.fleet.model import Model
 from gateway.fleet.placement import worker_specs
+from gateway.fleet.routes import Route
+from gateway.routing.pool import Pool
+from gateway.tasks.speaking import speaker
 from tests.support.running import free_port, wait_for
 from tests.support.voices import BYTES_PER_CHARACTER, echo_model, voice_model, voice_worker
 from worker.errors import WorkerError
@@ -123,3 +127,20 @@ def test_a_voice_that_could_not_be_installed_waits_to_be_wanted_again(tmp_path, 
         return found
 
     assert asyncio.run(states()) == [State.STARTING, State.BACKOFF, State.FAILED, State.STOPPED]
+
+
+def test_an_unexpected_fault_while_a_voice_is_woken_is_logged(caplog, monkeypatch):
+    async def fail(_):
+        raise ImportError("a library is missing")
+
+    monkeypatch.setattr(speaker, "_load_libraries", fail)
+    model = Model("tts-1", load(preset="piper").models["tts-1"], Pool("tts-1"))
+
+    async def scenario():
+        speaker.wake(speaker.Voice(Route("tts-1", model, {}), "alloy"))
+        await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()})
+
+    asyncio.run(scenario())
+    (record,) = caplog.records
+    assert record.getMessage() == "The voice tts-1 could not be made ready"
+    assert record.exc_info[0] is ImportError

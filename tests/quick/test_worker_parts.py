@@ -1,8 +1,12 @@
 """The worker package's decisions, without processes."""
 
+import asyncio
+
+import psutil
 import pytest
 
 from worker import gpu
+from worker.process import ProcessGroup
 from worker.progress import Progress
 from worker.vllm import versions
 from worker.vllm.startlog import StartLog
@@ -76,3 +80,13 @@ def test_once_it_serves_an_error_is_reported_without_its_message():
     log.serving = True
     log.feed("ValueError: cannot apply the processor to 'a secret prompt'")
     assert log.fault("vLLM exited", "x.log").cause == "vLLM exited: ValueError"
+
+
+def test_a_process_that_cannot_start_leaves_no_descriptor_open():
+    async def scenario():
+        before = psutil.Process().num_fds()
+        with pytest.raises(ValueError, match="null byte"):
+            await ProcessGroup.start(["\0"])
+        assert psutil.Process().num_fds() == before
+
+    asyncio.run(scenario())

@@ -10,6 +10,7 @@ import pybase64
 
 from gateway.dialects import chat_stream
 from gateway.dialects.base import Body
+from gateway.dialects.pcm import BYTES_PER_SECOND
 from gateway.errors import ApiError
 from gateway.routing.relay import Reply
 from gateway.tasks.live.context import Context
@@ -22,7 +23,7 @@ from gateway.tasks.live.protocol import new_id
 from gateway.tasks.live.settings import Settings
 from gateway.tasks.live.sound import Encoder, codec_of
 from gateway.tasks.speaking.aloud import read_aloud
-from gateway.tasks.speaking.speaker import BYTES_PER_SECOND, Speaker, Voice, find_voice
+from gateway.tasks.speaking.speaker import Speaker, Voice, find_voice
 from gateway.telemetry import live_metrics, metrics
 
 _DELTA_BYTES = BYTES_PER_SECOND // 5

@@ -1,7 +1,7 @@
 """Finds a client's voice, and has it say one phrase at a time."""
 
 import asyncio
-import contextlib
+import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from functools import partial
@@ -23,8 +23,8 @@ from gateway.telemetry import metrics
 from gateway.telemetry.usage import Usage
 from gateway.tenants.access import Caller
 
-RATE = pcm.RATE
-BYTES_PER_SECOND = pcm.BYTES_PER_SECOND
+log = logging.getLogger("avgate")
+
 NO_VOICE = (
     "There is no voice that this key may use. Add `tts-1: {preset: piper}` to the config's `models`, "
     "and `tts-1` to the key's if it lists any."
@@ -90,8 +90,10 @@ def wake(voice: Voice) -> None:
     pool = voice.route.model.pool
 
     async def start() -> None:
-        with contextlib.suppress(ApiError):  # the first phrase will report it
-            await asyncio.gather(pool.reach("", patient=True), _load_libraries(voice.route))
+        steps = pool.reach("", patient=True), _load_libraries(voice.route)
+        for result in await asyncio.gather(*steps, return_exceptions=True):
+            if isinstance(result, Exception) and not isinstance(result, ApiError):  # a phrase reports those
+                log.error("The voice %s could not be made ready", voice.route.name, exc_info=result)
 
     if not pool.waiters:
         _waking.add(task := asyncio.create_task(start()))
@@ -121,7 +123,7 @@ def _voice_for(route: Route, name: str, language: str | None) -> schema.Voice:
 
 
 def count_sound(call: Call, sound: bytes) -> None:
-    seconds = len(sound) / BYTES_PER_SECOND
+    seconds = len(sound) / pcm.BYTES_PER_SECOND
     metrics.child(metrics.SPOKEN_SECONDS, call.model).inc(seconds)
     usage.count(call, call.model, Usage(spoken_s=seconds))
 
