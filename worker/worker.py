@@ -113,9 +113,8 @@ class Worker:
     def start(self, *, wanted: bool = False) -> None:
         """With `wanted`, even an on-demand model starts now, if there is room."""
         # Taking the share now, in the config's order, gives the GPU to the models listed first.
-        if (
-            wanted and self._sharing.has_room(self.spec) and self._sharing.claim(self.spec)
-        ) or self._wanted():
+        has_share = wanted and self._sharing.has_room(self.spec) and self._sharing.claim(self.spec)
+        if has_share or self._wanted():
             self._enter(Event.WANTED)
         else:
             self.on_trial = False

@@ -52,19 +52,6 @@ class Caller:
     def may_use(self, *names: str) -> bool:
         return not self.key or self.key.models is None or any(name in self.key.models for name in names)
 
-    def _spend(self) -> float:
-        """Take one request from its rate. Returns 0, or how long to wait for one."""
-        per_minute = self.key and self.key.requests_per_minute
-        if not per_minute:
-            return 0
-        now = time.monotonic()
-        self._spent = max(0, self._spent - (now - self._spent_at) * per_minute / 60)
-        self._spent_at = now
-        if (excess := self._spent + 1 - max(1, per_minute)) > 0:
-            return excess * 60 / per_minute
-        self._spent += 1
-        return 0
-
     def _at_own_limit(self) -> bool:
         return bool(self.key and self.key.concurrency and self.running >= self.key.concurrency)
 
@@ -90,13 +77,16 @@ class Caller:
 
     def count_request(self) -> None:
         """Against the key's rate alone. A live session holds one place, and calls this for each response."""
-        if wait_s := self._spend():
-            raise ApiError(
-                429,
-                "This key has used up its requests per minute. Try again shortly.",
-                code="rate_limit_exceeded",
-                retry_after_s=wait_s,
-            )
+        per_minute = self.key and self.key.requests_per_minute
+        if not per_minute:
+            return
+        now = time.monotonic()
+        self._spent = max(0, self._spent - (now - self._spent_at) * per_minute / 60)
+        self._spent_at = now
+        if (excess := self._spent + 1 - max(1, per_minute)) > 0:
+            message = "This key has used up its requests per minute. Try again shortly."
+            raise ApiError(429, message, code="rate_limit_exceeded", retry_after_s=excess * 60 / per_minute)
+        self._spent += 1
 
     def try_enter(self) -> bool:
         """A place for a call that avgate makes beside the caller's own request."""
@@ -142,9 +132,7 @@ class Access:
         self.requires_key = True
         self._config_keys: tuple[Key, ...] = ()
         self._config_requires_key = True
-        self._added_keys: Mapping[bytes, KeySettings] | None = (
-            None  # None if `avgate keys` has never been used
-        )
+        self._added_keys: Mapping[bytes, KeySettings] | None = None  # until `avgate keys` is first used
         self._revoked_keys: Set[bytes] = set()
         self._hosts: set[str] = set()
         self._origins: set[str] = set()
@@ -205,7 +193,7 @@ class Access:
 
     def caller_of(self, owner: str) -> Caller | None:
         """For work that outlasts its request, such as a batch. None if the owner has no key any more."""
-        return next((caller for caller in self.current_callers() if caller.owner == owner), None)
+        return next(iter(self.callers_of(owner)), None)
 
     def callers_of(self, owner: str) -> list[Caller]:
         """An owner has several if keys share a name, and none once its last key is revoked."""

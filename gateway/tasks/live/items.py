@@ -92,8 +92,7 @@ class Item:
 
     def snapshot(self) -> "Item":
         """A copy that does not grow with a turn that is still being spoken."""
-        content = [replace(each, sounds=list(each.sounds)) for each in self.recordings]
-        return replace(self, content=list(content))
+        return replace(self, content=[replace(each, sounds=list(each.sounds)) for each in self.recordings])
 
     def hold(self, held: contextlib.ExitStack) -> None:
         """Keeps its files until `held` closes, even if it leaves the conversation."""

@@ -135,4 +135,4 @@ def _add_output(turns: list[Body | _UserTurn], item: Item) -> None:
         _give_user_a_turn(turns)
     follows_frames = len(turns) > 1 and isinstance(turns[-1], _UserTurn) and turns[-1].is_only_frames
     message = {"role": "tool", "tool_call_id": item.call_id, "content": item.payload}
-    turns.insert(len(turns) - follows_frames, message)
+    turns.insert(-1 if follows_frames else len(turns), message)

@@ -156,7 +156,8 @@ class Microphone:
         self._discard(size)
         piece = Piece(data, start_s, self._start_s, self._has_speech)
         self._has_speech = False
-        self._pieces += piece.has_speech
+        if piece.has_speech:
+            self._pieces += 1
         return piece
 
     def _begin_again(self) -> None:

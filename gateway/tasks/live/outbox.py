@@ -11,10 +11,12 @@ from gateway.errors import ApiError
 from gateway.tasks.live.protocol import new_id
 from gateway.telemetry import live_metrics
 
+SOUND_EVENT = "response.output_audio.delta"
+
 
 class _Waiting(NamedTuple):
     text: str
-    sound_of: str | None  # the response whose sound it carries
+    sound_of: object  # the id of the response whose sound it carries, or None
 
 
 def describe_error(error: ApiError) -> Body:
@@ -29,25 +31,14 @@ class Outbox:
         self._has_grown, self._has_shrunk = asyncio.Event(), asyncio.Event()
 
     def put(self, kind: str, **fields: object) -> None:
-        self._add({"type": kind, "event_id": new_id("event")} | fields, None)
-
-    def put_sound(self, response_id: str, **fields: object) -> None:
-        head = {
-            "type": "response.output_audio.delta",
-            "event_id": new_id("event"),
-            "response_id": response_id,
-        }
-        self._add(head | fields, response_id)
+        text = msgspec.json.encode({"type": kind, "event_id": new_id("event")} | fields).decode()
+        self._events.append(_Waiting(text, fields["response_id"] if kind == SOUND_EVENT else None))
+        self._size += len(text)
+        self._has_grown.set()
 
     def put_error(self, error: ApiError, event_id: str | None = None) -> None:
         live_metrics.ERROR_EVENTS.inc()
         self.put("error", error=describe_error(error) | {"event_id": event_id})
-
-    def _add(self, event: Body, sound_of: str | None) -> None:
-        text = msgspec.json.encode(event).decode()
-        self._events.append(_Waiting(text, sound_of))
-        self._size += len(text)
-        self._has_grown.set()
 
     def discard_sound(self, response_id: str) -> None:
         self._events = deque(event for event in self._events if event.sound_of != response_id)

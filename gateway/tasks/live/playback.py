@@ -36,7 +36,8 @@ class Playback:
             if time_s <= 0 or time_s < phrase.length_s:
                 characters = len(phrase.text) * time_s / phrase.length_s if time_s > 0 else 0
                 for word in split_words(phrase.text):
-                    if (characters := characters - len(word)) < 0:
+                    characters -= len(word)
+                    if characters < 0:
                         break
                     heard.append(word)
                 return "".join(heard).rstrip()

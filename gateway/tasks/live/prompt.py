@@ -65,11 +65,8 @@ class Prompter:
                 except ApiError as error:
                     may_drop = prompt.is_conversation and prompt.settings.truncation != "disabled"
                     prompt.fullness /= 2
-                    if (
-                        error.code != "context_length_exceeded"
-                        or not may_drop
-                        or prompt.fullness < _LEAST_FULLNESS
-                    ):
+                    may_retry = may_drop and prompt.fullness >= _LEAST_FULLNESS
+                    if error.code != "context_length_exceeded" or not may_retry:
                         raise
 
         return await retry.with_fallbacks(self._context.route(prompt.settings.model), ask)

@@ -81,7 +81,8 @@ class Responder:
         if conversation and self.current:
             message = f"The response {self.current.id} is still in progress. Wait for it, or cancel it."
             raise invalid(message, code="conversation_already_has_active_response")
-        if not conversation and len(self._running) - bool(self.current) >= MAX_OUT_OF_BAND:
+        out_of_band = [each for each in self._running.values() if not each.conversation]
+        if not conversation and len(out_of_band) >= MAX_OUT_OF_BAND:
             message = f"A session may have at most {MAX_OUT_OF_BAND} out-of-band responses at once."
             raise invalid(message, code="too_many_responses")
         with contextlib.ExitStack() as held:
@@ -99,7 +100,8 @@ class Responder:
                 continue
             items.append(self._read_item(each))
             held.callback(items[-1].release)
-            if (new_files := new_files + len(items[-1].files)) > _MAX_INPUT_FILES:
+            new_files += len(items[-1].files)
+            if new_files > _MAX_INPUT_FILES:
                 message = f"This may hold at most {_MAX_INPUT_FILES} pictures and sounds."
                 raise invalid(message, "response.input", "invalid_value")
         return list(dict.fromkeys(items))

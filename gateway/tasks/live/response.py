@@ -16,7 +16,7 @@ from gateway.routing.relay import Reply
 from gateway.tasks.live.context import Context
 from gateway.tasks.live.conversation import Conversation
 from gateway.tasks.live.items import Item, Text
-from gateway.tasks.live.outbox import describe_error
+from gateway.tasks.live.outbox import SOUND_EVENT, describe_error
 from gateway.tasks.live.playback import Playback
 from gateway.tasks.live.prompt import Prompt, Prompter
 from gateway.tasks.live.protocol import new_id
@@ -120,11 +120,10 @@ class Response:
         """The answer's text. The engine is free when it ends, whatever the voice and the client do."""
         has_begun = False
         async for event in chat_stream.read(reply):
-            if isinstance(event, chat_stream.Text) and (
-                text := event.text if has_begun else event.text.lstrip()
-            ):
-                has_begun = True
-                yield text
+            if isinstance(event, chat_stream.Text):
+                if text := event.text if has_begun else event.text.lstrip():
+                    has_begun = True
+                    yield text
             elif isinstance(event, chat_stream.ToolCall):
                 self._tool_calls.append(event)
             elif isinstance(event, chat_stream.Finish):
@@ -161,10 +160,7 @@ class Response:
     def _add_sound(self, pcm: bytes, encoder: Encoder) -> None:
         length_s = len(pcm) / BYTES_PER_SECOND
         self.playback.add_sound(length_s, time.monotonic())
-        delta = pybase64.b64encode_as_string(encoder.encode(pcm))
-        self._outbox.put_sound(
-            self.id, item_id=self._output[0].id, output_index=0, content_index=0, delta=delta
-        )
+        self._put_part(SOUND_EVENT, delta=pybase64.b64encode_as_string(encoder.encode(pcm)))
         metrics.child(live_metrics.SOUND_SECONDS, "out").inc(length_s)
         self._note_output()
 
@@ -205,10 +201,8 @@ class Response:
         self._output.append(item)
         self._put("response.output_item.added", item=item.describe())
         if conversation := self.conversation:  # a response's items stay together, whatever arrives meanwhile
-            is_followed = previous in conversation.items
-            conversation.add(
-                item, conversation.place_after(previous.id) if previous and is_followed else None
-            )
+            after = previous.id if previous and previous in conversation.items else None
+            conversation.add(item, conversation.place_after(after))
             conversation.announce("added", item)
 
     def _close_item(self, item: Item) -> None:

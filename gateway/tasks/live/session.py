@@ -190,11 +190,8 @@ class Session:
 
     def _check_for_silence(self) -> None:
         """With `idle_timeout_ms`, a user who does not reply gets an empty turn, which the model answers."""
-        rules, microphone, since = (
-            self._settings.turn_rules,
-            self._senses.microphone,
-            self.responder.silent_since,
-        )
+        rules, microphone = self._settings.turn_rules, self._senses.microphone
+        since = self.responder.silent_since
         if not (rules and rules.idle_timeout_ms and since) or microphone.is_speaking:
             return
         if time.monotonic() - max(since, self._user_active_at) >= rules.idle_timeout_ms / 1000:

@@ -153,8 +153,7 @@ class Settings(Struct, frozen=True):
         if len(msgspec.json.encode(changes)) > _MAX_BYTES:
             raise too_large(f"Settings are limited to {_MAX_BYTES >> 20} MiB.").at(within)
         settings = protocol.convert(_merged(msgspec.to_builtins(self), changes), Settings, within)
-        names = [tool.name for tool in settings.tools]
-        if not all(names):
+        if not all(tool.name for tool in settings.tools):
             raise invalid("Each tool needs a `name`.", f"{within}.tools")
         return settings
 

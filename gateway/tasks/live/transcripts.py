@@ -35,18 +35,18 @@ class Transcriber:
 
     def report(self, item: Item, recording: Recording, settings: Settings) -> None:
         """Tells the client the words, when they are known."""
-        put = partial(self._put, item_id=item.id, content_index=item.content.index(recording))
+        put = partial(self._context.outbox.put, item_id=item.id, content_index=item.content.index(recording))
 
         def on_end(task: asyncio.Task[str]) -> None:
             if task.cancelled():
                 return
             if isinstance(error := task.exception(), Exception):
-                put("failed", error=describe_error(self._context.explain(error)))
+                put(f"{_EVENT}.failed", error=describe_error(self._context.explain(error)))
                 return
             if task.result():
-                put("delta", delta=task.result())
+                put(f"{_EVENT}.delta", delta=task.result())
             usage = {"type": "duration", "seconds": round(recording.length_s, 2)}
-            put("completed", transcript=task.result(), usage=usage)
+            put(f"{_EVENT}.completed", transcript=task.result(), usage=usage)
 
         self._start(recording, settings).add_done_callback(on_end)
 
@@ -65,9 +65,6 @@ class Transcriber:
             task.add_done_callback(self._tasks.discard)
             task.add_done_callback(lambda _: call.held.close())  # it may be cancelled before its turn
         return recording.transcribing
-
-    def _put(self, stage: str, **fields: object) -> None:
-        self._context.outbox.put(f"{_EVENT}.{stage}", **fields)
 
     async def _transcribe(self, call: Call, recording: Recording, settings: Settings) -> str:
         if not recording.sounds:

@@ -160,5 +160,6 @@ async def _with_text_apart(events: AsyncIterator[SpokenEvent]) -> AsyncIterator[
     async for event in events:
         if not isinstance(event, Text):
             yield event
-        elif has_words := has_words or bool(event.text.strip()):
+        elif has_words or event.text.strip():
+            has_words = True
             yield event.text

@@ -185,7 +185,8 @@ class Speaker:
     async def _decode(self, reply: Reply) -> AsyncIterator[bytes]:
         decoder, chunk, size = pcm.WavDecoder(self._voice.speed), reply.first, 0
         while chunk:
-            if (size := size + len(chunk)) > _MAX_PHRASE_BYTES:
+            size += len(chunk)
+            if size > _MAX_PHRASE_BYTES:
                 raise BadReply("speech that does not end")
             if sound := decoder.feed(chunk):
                 yield sound
