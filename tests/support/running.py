@@ -234,46 +234,47 @@ class Lab:
         (folder / "config.json").write_text(json.dumps(CONFIGS[family]))
         return str(folder)
 
+    def environment(self, name, packages, program, script):
+        """A Python environment with `packages`, by name and version, and a shell `script` as `program`."""
+        root = self.folder / name
+        if not root.exists():
+            for package, version in packages.items():
+                info = root / "lib/python3/site-packages" / f"{package}-{version}.dist-info"
+                info.mkdir(parents=True)
+                (info / "METADATA").write_text(
+                    f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n"
+                )
+            (root / "bin").mkdir()
+            (root / "bin" / program).write_text(f"#!/bin/sh\n{script}\n")
+            (root / "bin" / program).chmod(0o755)
+        return str(root)
+
     def engine(self, version="0.32.0+cpu"):
         """An environment whose `vllm` is the stand-in."""
-        root = self.folder / f"engine-{version}"
-        if not root.exists():
-            info = root / "lib/python3/site-packages" / f"vllm-{version}.dist-info"
-            info.mkdir(parents=True)
-            (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n")
-            (root / "bin").mkdir()
-            (root / "bin/vllm").write_text(
-                f'#!/bin/sh\nexec "{sys.executable}" -P "{SUPPORT}/standin.py" "$@"\n'
-            )
-            (root / "bin/vllm").chmod(0o755)
-        return str(root)
+        script = f'exec "{sys.executable}" -P "{SUPPORT}/standin.py" "$@"'
+        return self.environment(f"engine-{version}", {"vllm": version}, "vllm", script)
+
+    def standin_env(self, env=None):
+        """`env`, and the variable that makes a stand-in log to this lab."""
+        return {"STANDIN_LOG": str(self._log)} | (env or {})
 
     def model(self, family="qwen3-omni", version="0.32.0+cpu", env=None, **settings):
         """A config entry for a stand-in that the gateway runs."""
-        env = {"STANDIN_LOG": str(self._log)} | (env or {})
+        env = self.standin_env(env)
         return {"model": self.checkpoint(family), "engine": self.engine(version), "env": env} | settings
 
     def server(self, *args, port=None, host="127.0.0.1", env=None):
-        """A stand-in that runs by itself. Its process has a `url`."""
+        """A stand-in for vLLM that runs by itself. Its process has a `url`."""
+        command = ["-P", SUPPORT / "standin.py", "serve", "remote", "--host", host, *args]
+        return self.python_server(*command, port=port, host=host, env=env)
+
+    def python_server(self, *args, port=None, host="127.0.0.1", env=None):
+        """Runs Python with `args` and --port, and waits until it listens. Its process has a `url`."""
         port = port or free_port()
-        argv = [
-            sys.executable,
-            "-P",
-            SUPPORT / "standin.py",
-            "serve",
-            "remote",
-            "--host",
-            host,
-            "--port",
-            str(port),
-            *args,
-        ]
-        process = self._stack.enter_context(
-            subprocess.Popen(argv, env=os.environ | {"STANDIN_LOG": str(self._log)} | (env or {}))
-        )
+        argv = [sys.executable, *args, "--port", str(port)]
+        process = self._stack.enter_context(subprocess.Popen(argv, env=os.environ | self.standin_env(env)))
         self._stack.callback(process.kill)
         process.port, process.url = port, f"http://{host}:{port}"
-
         wait_for(lambda: listening(port, host))
         return process
 
