@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import itertools
-from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+
+from gateway.tenants.ledger import Ledger
 
 QUICK_DECODERS = 2  # decoders that long jobs may not take
 SPARE_DECODERS = 4  # beyond all others, one each for keys that have no job running
@@ -30,7 +31,7 @@ class DecoderQueue:
         self.jobs = 0  # running or waiting
         self._long_limit = long_limit
         self._long_running = 0
-        self._running: Counter[str] = Counter()
+        self._running = Ledger()
         # Owners, with the one served last at the end. Each has a line of quick jobs and one of long jobs.
         self._lines: dict[str, dict[bool, dict[_Waiter, None]]] = {}
         self._numbers = itertools.count()
@@ -54,7 +55,7 @@ class DecoderQueue:
 
     def _dispatch(self) -> None:
         while candidates := [waiter for owner in self._lines if (waiter := self._next_of(owner))]:
-            waiter = min(candidates, key=lambda each: self._running[each.owner])
+            waiter = min(candidates, key=lambda each: self._running.by_holder[each.owner])
             self._lines[waiter.owner] = self._lines.pop(waiter.owner)
             self._leave_line(waiter)
             self._count(waiter, 1)
@@ -66,11 +67,11 @@ class DecoderQueue:
 
     def _may_start(self, waiter: _Waiter) -> bool:
         limit = self._long_limit + QUICK_DECODERS
-        if not self._running[waiter.owner]:
-            return self._running.total() < limit + SPARE_DECODERS
+        if not self._running.by_holder[waiter.owner]:
+            return self._running.total < limit + SPARE_DECODERS
         if waiter.long and self._long_running >= self._long_limit:
             return False
-        return self._running.total() < limit
+        return self._running.total < limit
 
     def _leave_line(self, waiter: _Waiter) -> None:
         lines = self._lines[waiter.owner]
@@ -79,8 +80,6 @@ class DecoderQueue:
             del self._lines[waiter.owner]
 
     def _count(self, waiter: _Waiter, change: int) -> None:
-        self._running[waiter.owner] += change
-        if not self._running[waiter.owner]:
-            del self._running[waiter.owner]
+        self._running.add(waiter.owner, change)
         if waiter.long:
             self._long_running += change
