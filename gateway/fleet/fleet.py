@@ -1,16 +1,17 @@
 """The served models and their workers, kept equal to the config."""
 
 import asyncio
-import re
 import shutil
 import tempfile
 import time
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gateway.config import schema
+from gateway.config.data_dir import log_stem
 from gateway.families.profiles import Profile
 from gateway.fleet.model import Model
 from gateway.fleet.routes import Routes
@@ -20,7 +21,7 @@ from gateway.routing.pool import Pool
 from worker.sharing import Sharing
 from worker.spec import WorkerSpec
 from worker.states import State
-from worker.worker import Traffic, Worker
+from worker.worker import Worker
 
 _LOCAL_WAIT_S = 600  # a large model takes minutes to start
 _REMOTE_WAIT_S = 10
@@ -153,14 +154,11 @@ class Fleet:
 
     def new_worker(self, spec: WorkerSpec, config: schema.Config, pool: Pool) -> LocalBackend:
         socket = self._sockets / f"{time.monotonic_ns():x}.sock"
-        log_path = config.data_dir / "logs" / f"{re.sub(r'[^A-Za-z0-9._-]', '_', spec.name)}.log"
+        log_path = config.data_dir / "logs" / f"{log_stem(spec.name)}.log"
         own_model = Model(spec.served_name, config.models[spec.served_name], pool)
-
-        def make_worker(traffic: Traffic) -> Worker:
-            turn_s, drain_s = config.swap_turn_s, config.drain_s
-            return Worker(
-                spec, self._sharing, socket, log_path, turn_s=turn_s, drain_s=drain_s, traffic=traffic
-            )
+        make_worker = partial(
+            Worker, spec, self._sharing, socket, log_path, config.swap_turn_s, config.drain_s
+        )
 
         async def profile_of(backend: Backend) -> Profile:
             """A reload may replace the model and keep its worker, or start the worker before its model."""
