@@ -2,7 +2,8 @@
 
 import json
 import logging
-import time
+
+from gateway.telemetry.record import utc_timestamp
 
 
 class _Formatter(logging.Formatter):
@@ -11,7 +12,7 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        now = utc_timestamp(int(record.created))
         message = super().format(record)
         if self._as_json:
             return json.dumps({"time": now, "level": record.levelname.lower(), "message": message})

@@ -11,6 +11,7 @@ def response_format(path: Path) -> dict[str, Any]:
     """Chat's `response_format`. The file holds a bare schema, or one in either of OpenAI's wrappers."""
     try:
         content = json.loads(path.read_bytes())  # which recognises UTF-16 and a byte order mark
+        json.dumps(content, allow_nan=False)  # Python reads NaN and Infinity, which JSON lacks
     except OSError as error:
         raise Failure(f"The schema {path} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:

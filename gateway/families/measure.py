@@ -47,7 +47,7 @@ async def measure(profile: Profile, count: CountTokens) -> Profile:
         return tuple(found)
 
     image_costs = await costs(_image, _IMAGE_PIXELS[:1] if profile.image_sizing else _IMAGE_PIXELS)
-    sound_costs = await costs(_sound, _SOUND_SAMPLES)
+    sound_costs = await costs(silence, _SOUND_SAMPLES)
     return _with_sound(_with_images(profile, image_costs), sound_costs)
 
 
@@ -81,7 +81,7 @@ def _image(pixels: int) -> ContentPart:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _sound(samples: int) -> ContentPart:
+def silence(samples: int) -> ContentPart:
     file = io.BytesIO()
     with wave.open(file, "wb") as sound:
         sound.setparams((1, 2, SAMPLE_RATE, samples, "NONE", ""))

@@ -14,7 +14,8 @@ from gateway.http.replies import pass_on
 from gateway.pipeline.call import Call
 from gateway.pipeline.request import Request, Uuids
 from gateway.pipeline.run import Pipeline
-from gateway.routing.pool import Lease, Pool
+from gateway.routing.lease import Lease
+from gateway.routing.pool import Pool
 
 _MAX_BODY_BYTES = 1 << 30
 

@@ -83,7 +83,7 @@ class Speech:
         fields = _read(route.defaults | stated)
         voice = speaker.choose_voice([route], fields.voice, speed=fields.speed, param="voice")
         reader = Speaker(self._pipeline, call, voice._replace(instructions=fields.instructions))
-        cutter = Phrases()
+        cutter = Phrases(is_whole=True)
         texts = [phrase.spoken for phrase in (*cutter.feed(fields.input), *cutter.finish()) if phrase.spoken]
 
         with exchange.cancel_on_disconnect():

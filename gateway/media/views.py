@@ -35,10 +35,20 @@ def within(stretches: Sequence[Stretch], start_s: float, end_s: float) -> list[S
             max(each.start_s, start_s),
             min(each.end_s, end_s),
             min(max(each.frame_s, start_s), last_s),
+            each.is_revision and each.start_s > start_s,
         )
         for each in stretches
         if each.start_s < end_s and each.end_s > start_s
     ]
+
+
+def without_revisions(stretches: Sequence[Stretch]) -> list[Stretch]:
+    """Each screen is shown once, in its last version."""
+    joined: list[Stretch] = []
+    for each in stretches:
+        start_s = joined.pop().start_s if each.is_revision else each.start_s
+        joined.append(Stretch(each.kind, start_s, each.end_s, each.frame_s))
+    return joined
 
 
 def is_mostly_screens(stretches: Sequence[Stretch]) -> bool:

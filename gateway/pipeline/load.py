@@ -9,7 +9,7 @@ from pathlib import Path
 from gateway.dialects import slots
 from gateway.dialects.body import MAX_TEXT_BYTES
 from gateway.dialects.slots import Slot
-from gateway.errors import too_large
+from gateway.errors import bad_media, too_large
 from gateway.media.library import Library
 from gateway.media.source import Source
 from gateway.pipeline import documents, report
@@ -63,7 +63,9 @@ async def _read_texts(call: Call, parts: Sequence[Part]) -> dict[Slot, str]:
         call.intake.take(part.source.size)
         with part.source.decoding():
             (path,) = await part.source.paths()
-            texts[part.slot] = await asyncio.to_thread(
-                Path(path).read_text, part.probe.text_encoding, "replace"
-            )
+            try:
+                texts[part.slot] = await asyncio.to_thread(Path(path).read_text, part.probe.text_encoding)
+            except UnicodeError:
+                message = "The text file has bytes that are not valid in its encoding. Save it as UTF-8."
+                raise bad_media(message).at(part.param) from None
     return texts

@@ -23,7 +23,7 @@ def warnings(part: Part) -> list[str]:
     if part.pages:
         missed += _document_warnings(part)
     damage = part.prepared.manifest.notes if part.prepared else ()
-    return [*missed, *part.probe.losses, *damage]
+    return [*missed, *part.plan.losses, *part.probe.losses, *damage]
 
 
 def _document_warnings(part: Part) -> Iterator[str]:

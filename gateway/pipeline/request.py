@@ -17,7 +17,8 @@ from gateway.media.parts import Piece
 from gateway.pipeline.budget import Budget
 from gateway.pipeline.call import Call
 from gateway.pipeline.part import Part
-from gateway.routing.pool import Lease, Pool
+from gateway.routing.lease import Lease
+from gateway.routing.pool import Pool
 
 _LONG_PROMPT_TOKENS = 2048
 _BACKGROUND_PRIORITY = 1 << 20  # after that of any live request

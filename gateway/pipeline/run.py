@@ -14,7 +14,7 @@ from gateway.pipeline.request import Request, Uuids
 from gateway.pipeline.retry import MAX_SENDS, Retries
 from gateway.routing import relay
 from gateway.routing.backend import Backend
-from gateway.routing.pool import Ticket
+from gateway.routing.lease import Ticket
 from gateway.routing.relay import Reply
 from gateway.telemetry import metrics
 

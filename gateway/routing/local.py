@@ -1,6 +1,7 @@
 """A backend that is one of our own workers."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -72,7 +73,9 @@ class LocalBackend(Backend, Traffic):
             return
         for message in warm_up.messages(engine, profile):
             try:
-                await relay.send(self, message)
+                with contextlib.closing(await relay.send(self, message)) as reply:
+                    while reply.streamed and await reply.more():
+                        pass
             except ApiError as error:
                 if error.status >= 500 and error.code != "backend_misconfigured":  # as without a template
                     raise

@@ -9,12 +9,10 @@ from gateway.engines.vllm import Placement
 from gateway.errors import ApiError
 from gateway.routing import policy
 from gateway.routing.backend import Backend
-from gateway.routing.background_queue import MAX_BACKGROUND, BackgroundQueue
+from gateway.routing.background_queue import BackgroundQueue
 from gateway.routing.blame import Blame, Standing
 from gateway.routing.lease import Lease, Ticket
 from gateway.tenants import background
-
-__all__ = ["MAX_BACKGROUND", "Lease", "Pool", "Ticket"]
 
 _DEFAULT_SLOTS = 1024  # where vLLM's own limit is unknown, it does the queueing
 _MAX_LONG_PREFILLS = 8

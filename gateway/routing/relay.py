@@ -53,7 +53,7 @@ class Reply:
         try:
             return msgspec.json.decode(self.first, type=shape)
         except ValueError:
-            raise BadReply("JSON that is not what this route gives") from None
+            raise BadReply from None
 
     async def begin(self) -> None:
         """Waits for the first output: vLLM sends 200 and announcements before it has done anything."""

@@ -260,7 +260,7 @@ class _Windows:
         try:
             found = self._dialect.read_answer(reply)
         except (LookupError, TypeError, AttributeError):
-            raise BadReply("JSON that is not what this route gives") from None
+            raise BadReply from None
         self._prompt_tokens += found.prompt_tokens
         self._output_tokens += found.output_tokens
         self._media_tokens.update(call.prompt_media)

@@ -136,3 +136,10 @@ def test_a_wrong_model_or_someone_elses_file_stops_it(gateway, folder):
     (folder / "in/results.jsonl").write_text("my notes")
     assert "is not from `avgate batch`" in avgate(*arguments(gateway), cwd=folder).stderr
     assert (folder / "in/results.jsonl").read_text() == "my notes"
+
+
+def test_a_last_line_that_only_begins_like_a_row_is_not_taken_for_a_half_written_one(gateway, folder):
+    notes = '{"file": "notes.mp4", "mine": "precious"}'
+    (folder / "in/results.jsonl").write_text(notes)
+    assert "is not from `avgate batch`" in avgate(*arguments(gateway), cwd=folder).stderr
+    assert (folder / "in/results.jsonl").read_text() == notes

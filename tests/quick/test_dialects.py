@@ -322,3 +322,10 @@ def test_a_text_document_stays_in_its_place_beside_media_and_holds_no_placeholde
 def test_raw_sound_is_read_in_the_format_that_the_part_names(gateway, stated, seconds):
     raw = {"type": "input_audio", "input_audio": {"data": b64(bytes(range(256)) * 375)} | stated}
     assert gateway.inspect(raw)["parts"][0]["sound_s"] == seconds
+
+
+def test_a_text_file_with_a_late_byte_that_is_not_utf_8_is_refused(gateway):
+    data = b"A line of text.\n" * 9000 + "Café".encode("cp1252")
+    reply = gateway.post({"type": "file", "file": {"file_data": f"data:text/plain;base64,{b64(data)}"}})
+    assert reply.status_code == 400
+    assert "Save it as UTF-8" in reply.json()["error"]["message"]

@@ -189,3 +189,10 @@ def test_sessions_end_when_idle_stalled_revoked_or_old_and_a_drain_finishes_the_
         assert ending(answering) == ("server_shutting_down", 1012)
     assert gateway.process.wait(20) == 0
     assert "Traceback" not in gateway.log
+
+
+def test_a_client_that_turned_truncation_off_is_told_when_items_are_dropped(gateway):
+    with Session(gateway, truncation="disabled") as session:
+        for _ in range(3):
+            session.send("conversation.item.create", item=message("word " * 160_000))
+        assert "oldest items were dropped" in session.error()["message"]

@@ -180,3 +180,20 @@ def test_a_word_in_another_script_is_a_stretch_of_its_own():
         "zh",
         "en",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("$$ is the price. Do not pay.", "is the price. Do not pay."),
+        ("I <think> you should stop.", "I you should stop."),
+        ("Take two.\n```\nNever three.", "Take two. Never three."),
+        ("Run it.\n```\nrm x\n```\nThen wait.", "Run it. Then wait."),
+        ("It costs ~~50~~ 40.", "It costs 40."),
+        ("> 5 mg is too much.", "> 5 mg is too much."),
+        ("It is 2**8 \x1b[32mbytes\x1b[0m.", "It is 2 ^ 8 bytes."),
+    ],
+)
+def test_marks_in_a_whole_text_lose_no_words_and_change_no_number(text, words):
+    phrases = Phrases(is_whole=True)
+    assert " ".join(each.spoken for each in (*phrases.feed(text), *phrases.finish()) if each.spoken) == words

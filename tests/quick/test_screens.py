@@ -211,3 +211,12 @@ def test_a_short_number_that_changes_makes_a_revision_of_the_screen(tmp_path):
 def test_slides_are_found_where_every_frame_is_a_keyframe(gateway):
     reply = gateway.post(part(slides(fps=5, gop_s=0.2)))
     assert "frames=4 sampling=changes" in reply.headers["x-avgate-media"]
+
+
+def test_each_revision_gets_a_frame_or_else_the_reply_has_a_warning(gateway):
+    data = screens.record(with_changing_total, 30, SIZE)
+    roomy, cramped = gateway.post(part(data)), gateway.post(part(data, max_frames=2))
+    assert "frames=3 sampling=changes" in roomy.headers["x-avgate-media"]
+    assert "x-avgate-warning" not in roomy.headers
+    assert "frames=1 sampling=changes" in cramped.headers["x-avgate-media"]
+    assert "2 small changes on the screen are not shown" in cramped.headers["x-avgate-warning"]

@@ -31,6 +31,16 @@ class Group(Struct):
     is_withdrawn: bool = False  # this command has cancelled it
 
 
+def _is_half_written(line: bytes) -> bool:
+    if line.endswith((b"\n", b"\r")) or not _ROW_START.startswith(line[: len(_ROW_START)]):
+        return False
+    try:
+        json.loads(line.decode(errors="replace"))
+    except ValueError:
+        return True
+    return False
+
+
 class Results:
     _file: IO[bytes]
 
@@ -87,15 +97,15 @@ class Results:
     def _read(self, file: IO[bytes]) -> dict[str, bytes]:
         file.seek(0)
         lines = {}
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(file.read().splitlines(keepends=True), 1):
             if not line.strip():
                 continue
             try:
-                row = json.loads(line)
+                row = json.loads(line.decode("utf-8-sig"))
                 name, question = row["file"], row["fingerprint"].partition("-")[0]
                 self._rows[name] = row["fingerprint"], row["error"] is None
             except (ValueError, LookupError, TypeError, AttributeError):
-                if not line.endswith(b"\n") and _ROW_START.startswith(line[: len(_ROW_START)]):
+                if _is_half_written(line):
                     break  # the last run was killed as it wrote this row
                 message = f"Line {number} of {self._path} is not from `avgate batch`. Choose another --out."
                 raise Failure(message) from None

@@ -48,6 +48,7 @@ class Plan:
     unheard: bool = False  # it has sound, and the model has no ears
     notes: tuple[str, ...] = ()
     max_frames: float = math.inf  # that the model takes; a plan at the floor may have more
+    losses: tuple[str, ...] = ()  # what the model misses, for a warning
 
     @property
     def tokens(self) -> int:

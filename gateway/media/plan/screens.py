@@ -1,5 +1,6 @@
 """Plans a video of screens: the frames that `views.py` chooses, each followed by its sound."""
 
+from dataclasses import replace
 from functools import partial
 
 from gateway.media import views
@@ -13,6 +14,18 @@ _SPAN_LABEL_TOKENS = 28  # an upper bound on a frame's start and end, written ou
 
 
 def plan_screens(part: PartRequest, videos: Videos, allowance: int) -> Plan:
+    """A small change may be only a pointer's, so it gets a frame only if all such changes fit."""
+    revisions = sum(stretch.is_revision for stretch in part.stretches)
+    plan = _plan(part, videos, allowance)
+    assert plan.recipe
+    if not revisions or (plan.picture_tokens <= allowance and plan.recipe.picture_count < plan.max_frames):
+        return plan
+    plan = _plan(replace(part, stretches=tuple(views.without_revisions(part.stretches))), videos, allowance)
+    loss = f"{revisions} small changes on the screen are not shown; a shorter span leaves room for them"
+    return replace(plan, losses=(loss,))
+
+
+def _plan(part: PartRequest, videos: Videos, allowance: int) -> Plan:
     profile, room = videos.profile, videos.room
     start_s, end_s, sound_end_s = span(part)
     max_frames = videos.max_frames(part)

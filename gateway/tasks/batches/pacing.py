@@ -3,7 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
-from gateway.routing.pool import MAX_BACKGROUND, Pool
+from gateway.routing.background_queue import MAX_BACKGROUND
+from gateway.routing.pool import Pool
 
 _LINES_AHEAD = 8  # for each replica
 

@@ -86,6 +86,7 @@ class Conversation:
         self.id = new_id("conv")
         self._outbox = outbox
         self.items: list[Item] = []
+        self.reports_drops = False  # for a client that has turned truncation off
         self._sizes: dict[Item, Size] = {}
         # Clients are not told what is dropped, as at OpenAI, because some would send it all again.
         self._dropped_ids = LRUCache[str, None](_REMEMBERED_IDS)
@@ -170,6 +171,9 @@ class Conversation:
         return next((item for item in candidates if item is not spared), None)
 
     def drop(self, items: Sequence[Item]) -> None:
+        if self.reports_drops and not all(item.is_frame for item in items):
+            message = "The conversation passed a limit on its size, so its oldest items were dropped."
+            self._outbox.put_error(invalid(message, code="context_length_exceeded"), None)
         for item in items:
             if item in self.items:
                 live_metrics.DROPPED_ITEMS.labels("frame" if item.is_frame else "turn").inc()

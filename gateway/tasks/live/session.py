@@ -140,6 +140,7 @@ class Session:
         if settings.speaks:
             wake(voice_of(self._context, settings))
         self._settings = settings
+        self._conversation.reports_drops = settings.truncation == "disabled"
         if (codec := codec_of(settings.audio.input.format)) is not self._senses.microphone.codec:
             self._senses.clear(codec)
         self._outbox.put("session.updated", session=self._describe())

@@ -13,13 +13,18 @@ _HTML_TAGS = (
 _REPLACEMENTS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"^[\s>]*(?:#{1,6}\s|[-+*•]\s(?:\[[ xX]\]\s)?)?", ""),  # a quotation, a heading or a list's bullet
+        (r"\x1b\[[\d;]*m|~~[^~]+~~", ""),  # a terminal's colour, or words that are struck out
+        (
+            r"^(?:\s|>(?!\s*\d))*(?:#{1,6}\s|[-+*•]\s(?:\[[ xX]\]\s)?)?",
+            "",
+        ),  # a quotation, a heading or a list's bullet
         (r"\s#+\s*$", ""),
         (r"^\[[^\]]+\]:\s+\S+://.*", ""),  # the target of a link by reference
         (r"\]\((?:[^()]|\([^()]*\))*\)?|\[\^\w+\]|!(?=\[)", ""),  # a link's target, a footnote, an image
         (r"<?https?://(?:www\.)?([\w-]+(?:\.[\w-]+)*)[!-~]*?>?(?=[.,;:!?)]*(?:[^!-~]|$))", r"\1"),
         (rf"</?(?:{_HTML_TAGS}|think|tool_call)(?:\s[^<>]*)?/?>|<!--.*?-->", " "),
         (r"\$(?=\S)([^$]*[^\s$])\$(?!\d)", r"\1"),  # a formula, which "$5 or $6" is not
+        (r"(?<=\d)\*\*(?=\d)", " ^ "),
         (r"(?<=\d)\*(?=\d)|(?<=\w) \* (?=\w)", " \N{MULTIPLICATION SIGN} "),
         (r"\\[()\[\]]|[\[\]*`]|~~", ""),
         (r"[_\\{}]", " "),

@@ -41,7 +41,9 @@ class Phrase(NamedTuple):
 
 
 class Phrases:
-    def __init__(self) -> None:
+    def __init__(self, *, is_whole: bool = False) -> None:
+        """With `is_whole`, the text comes in one delta."""
+        self._is_whole = is_whole
         self._pending = ""
         self._said_chars = 0
         self._is_line_start = True
@@ -74,11 +76,9 @@ class Phrases:
         limit = min(_MAX_CHARS, _FIRST_MAX_CHARS + 2 * self._said_chars)
         window = text[start : start + limit + _LOOKAHEAD_CHARS]
         if self._is_line_start and (block := _BLOCK.match(window)):
-            self._closer = re.compile(re.escape(block[1][:_LONGEST_CLOSER].replace("[", "]")))
-            return Phrase(block[0], "")
+            return self._open(block[0], block[1][:_LONGEST_CLOSER].replace("[", "]"), text, start)
         if tag := _TAG.match(window):
-            self._closer = re.compile(f"</{tag[1]}>")
-            return Phrase(tag[0], "")
+            return self._open(tag[0], f"</{tag[1]}>", text, start)
 
         length = self._natural_length(window)
         if not length and len(window) == limit + _LOOKAHEAD_CHARS:
@@ -88,6 +88,12 @@ class Phrases:
         elif not length and is_last:
             length = len(window)
         return Phrase(window[:length], plain(window[:length])) if length else None
+
+    def _open(self, mark: str, closer: str, text: str, start: int) -> Phrase:
+        """An answer may be cut off within a passage. In a whole text, only a closed one is skipped."""
+        if not self._is_whole or text.find(closer, start + len(mark)) >= 0:
+            self._closer = re.compile(re.escape(closer))
+        return Phrase(mark, "")
 
     def _natural_length(self, window: str) -> int:
         """0 if no phrase ends in the window."""
