@@ -265,7 +265,8 @@ def test_the_engine_receives_the_times_levels_and_colours_that_were_recorded(see
     fps = rng.choice([2, 2, 0.7, 5])
     decoded = Decoded(b"".join(files), start_s=start_s, end_s=end_s, fps=fps, max_pixels=64 * 64)
 
-    assert decoded.probe.losses == ()
+    # Pieces whose clocks lie far apart cannot be told from one recording with a gap.
+    assert [loss for loss in decoded.probe.losses if not loss.startswith("a gap of")] == []
     assert decoded.manifest.notes == ()
     assert max(decoded.probe.picture_s, decoded.probe.sound_s) == pytest.approx(length_s, abs=MAX_PADDING_S)
     if pieces[0].picture:
