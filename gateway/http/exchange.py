@@ -120,11 +120,11 @@ class Exchange:
             self.call.intake.take(len(whole))
             return whole
         await self.call.intake.expect(self.declared_bytes)
-        return await self._collect(max_bytes)
+        return await self._collect(self.declared_bytes or max_bytes)
 
     async def _collect(self, max_bytes: int) -> RawBody:
         """The connection fills the buffer itself, so that this task is not woken for each chunk."""
-        buffer, failures, arrived_at = BodyBuffer(), list[Exception](), time.monotonic()
+        buffer, failures, arrived_at = BodyBuffer(max_bytes), list[Exception](), time.monotonic()
 
         def add(chunk: bytes) -> bool:
             nonlocal arrived_at

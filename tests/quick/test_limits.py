@@ -1,12 +1,14 @@
 """No file hurts the server."""
 
 import json
+import resource
 import socket
 import struct
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -269,3 +271,12 @@ def test_truncated_and_altered_files_get_an_answer_or_a_clear_refusal(gateway, w
     assert reply.status_code == 200 or (reply.status_code in (400, 413) and reply.json()["error"]["param"]), (
         reply.text
     )
+
+
+def test_a_large_body_maps_little_more_memory_than_it_fills(lab):
+    gateway = lab.gateway({"qwen": lab.model()})
+    body = json.dumps({"messages": [user(part(media.clip() + bytes(60 << 20)))]})
+    assert gateway.post(part(media.clip())).status_code == 200
+    mapped_bytes = psutil.Process(gateway.process.pid).memory_info().data
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_DATA, (mapped_bytes + (300 << 20), -1))
+    assert gateway.http.post("/v1/chat/completions", content=body).status_code == 200
