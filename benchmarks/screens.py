@@ -84,9 +84,7 @@ RECORDINGS = [
     Recording(
         "Held out: a dark editor", Style("#1e1e1e", "#d4d4d4", MONO, "#333333", clock=True), 3, True, 8
     ),
-    Recording(
-        "Held out: a browser", Style("#fbfaf7", "#333333", SERIF, "#dee1e6", (0.01, 0.8), True), 4, gop_s=10
-    ),
+    Recording("A browser", Style("#fbfaf7", "#333333", SERIF, "#dee1e6", (0.01, 0.8), True), 4, gop_s=10),
 ]
 
 

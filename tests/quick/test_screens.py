@@ -202,8 +202,9 @@ def with_changing_total(time_s):
     return frame
 
 
-def test_a_short_number_that_changes_makes_a_revision_of_the_screen(tmp_path):
-    found = stretches(screens.record(with_changing_total, 30, SIZE), tmp_path)
+@pytest.mark.parametrize("options", [{}, {"gop_s": 10}, {"times": (0, 10, 20, 29.5)}])
+def test_a_short_number_that_changes_makes_a_revision_of_the_screen(options, tmp_path):
+    found = stretches(screens.record(with_changing_total, 30, SIZE, **options), tmp_path)
     assert still_starts_s(found) == pytest.approx([0, 10, 20], abs=1.1)
     assert [each.is_revision for each in found] == [False, True, True]
 

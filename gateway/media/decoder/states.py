@@ -23,7 +23,7 @@ _TILE = 10
 _POINTER_SIDE = 8
 _CLOCK_ROWS, _CLOCK_COLUMNS = 9, 20
 _SETTLED_S = 1.5
-_HELD_S = 6  # a sample that has no other this near is taken to have stood still
+_HELD_S = 6
 _SCREEN_FLAT_SHARE = 0.45
 _WEBCAM_SAMPLES = 60  # a webcam is looked for anew in each run of this many, since it may come and go
 _WEBCAM_CHANGE_SHARE = 0.6
@@ -138,10 +138,15 @@ class _Video:
         if not rewritten.any():
             return False
         rewritten &= _detail(samples[number - 1].grey) & _detail(samples[number].grey)
-        for one, other in ((number - 2, number - 1), (number, number + 1)):
-            if one >= 0 and other < len(samples) and samples[other].time_s - samples[one].time_s < _HELD_S:
-                rewritten &= ~self._changes(one, other)
+        for own, neighbour in ((number - 1, number - 2), (number, number + 1)):
+            if 0 <= neighbour < len(samples) and not self._is_held(own):
+                rewritten &= ~self._changes(own, neighbour)
         return bool(rewritten.sum() > 2)
+
+    def _is_held(self, number: int) -> bool:
+        """Some recorders write a frame only for each change, so such a sample has no other near it."""
+        near = self._samples[max(0, number - 1) : number + 2]
+        return all(later.time_s - earlier.time_s >= _HELD_S for earlier, later in itertools.pairwise(near))
 
     def _only_adds(self, earlier: int, later: int) -> bool:
         if not self.is_screen[later]:
