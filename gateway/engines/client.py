@@ -86,11 +86,15 @@ class Client:
         self._idle.pop(connection, None)
 
     def _take_idle(self) -> Connection | None:
+        """The one that was used last. Those that have waited too long are closed, the oldest first."""
+        now = time.monotonic()
+        while self._idle and self._idle[oldest := next(iter(self._idle))] <= now:
+            del self._idle[oldest]
+            oldest.abort()
         while self._idle:
-            connection, usable_until = self._idle.popitem()
-            if time.monotonic() < usable_until and not connection.is_closed:
+            connection, _ = self._idle.popitem()
+            if not connection.is_closed:
                 return connection
-            connection.abort()
         return None
 
     async def send(self, method: str, path: str, body: Payload, headers: Mapping[str, str]) -> Response:

@@ -1,6 +1,7 @@
 """Four client libraries hold a spoken conversation: with a scripted model, and with real weights."""
 
 import base64
+import difflib
 import sys
 
 import numpy as np
@@ -81,5 +82,6 @@ def test_a_spoken_question_gets_a_spoken_answer_on_the_cpu_preset(preset, tmp_pa
     samples = np.frombuffer(base64.b64decode(found["sound"]), "<i2") / 32768
     transcriber = preset.client().audio.transcriptions
     heard = transcriber.create(model="whisper-1", file=media.wav(samples, live.RATE), language="en").text
-    # The answer may be this one word, and whisper-tiny often mishears the end of a word that stands alone.
-    assert any(word.startswith("re") for word in voice.words(heard))
+    # Piper varies at random, and whisper-tiny often mishears a word of so short an answer.
+    said, heard = (" ".join(voice.words(text)) for text in (found["answer"], heard))
+    assert difflib.SequenceMatcher(None, said, heard).ratio() > 0.6, (said, heard)

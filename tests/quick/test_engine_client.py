@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import json
+from types import SimpleNamespace
 
 import pytest
 import uvloop
@@ -143,5 +144,20 @@ def test_a_refusal_that_comes_before_the_body_has_been_sent_is_read(tmp_path):
     async def scenario():
         async with served(refuse) as (client, _):
             assert await client.ask("/", [handover.InlineFile(tmp_path / "file", "a/b")]) == (413, b"")
+
+    uvloop.run(scenario())
+
+
+def test_connections_left_idle_by_a_burst_are_closed_while_one_stays_in_use(monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr("gateway.engines.client.time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    async def scenario():
+        async with served(fixed(OK + b"Content-Length: 0\r\n\r\n", stays_open=True)) as (client, connections):
+            await asyncio.gather(*(client.ask("/") for _ in range(5)))
+            for clock.now in (40, 80):
+                await client.ask("/")
+            assert len(connections) == 5
+            assert len(client._connections) == 1
 
     uvloop.run(scenario())
