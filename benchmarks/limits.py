@@ -183,8 +183,9 @@ def start(lab, memory_bytes=MEMORY_CAP_BYTES):
 
 
 def sizes(lab, site):
-    gateway = start(lab)
+    """Each case has a new gateway, because a decoder that started later would inherit the gateway's cap."""
     for name, inside, outside, request in cases(site):
+        gateway = start(lab)
         outcomes = []
         for size in (inside, outside):
             made = request(size)
@@ -193,6 +194,7 @@ def sizes(lab, site):
             outcomes.append((status, watch))
             for file in gateway.http.get("/v1/files").json()["data"]:
                 gateway.http.delete(f"/v1/files/{file['id']}")
+        gateway.close()
         yield name, outcomes
 
 

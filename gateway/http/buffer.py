@@ -7,6 +7,7 @@ _SMALL_BYTES = 1 << 20
 # Untouched pages cost no memory, but they count against `ulimit -d`. So room is mapped only in proportion
 # to what has really arrived, and never beyond what the body may hold.
 _GROWTH = 8
+_MAX_SPARE_BYTES = 48 << 20
 
 
 class BodyBuffer:
@@ -34,7 +35,7 @@ class BodyBuffer:
         self._large.write(chunk)
 
     def _room(self) -> int:
-        return min(_GROWTH * self.size, self._max_bytes)
+        return min(_GROWTH * self.size, self.size + _MAX_SPARE_BYTES, self._max_bytes)
 
     def take(self) -> bytes | mmap.mmap:
         if self._large is None:
