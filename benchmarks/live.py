@@ -82,6 +82,9 @@ class User:
                         response["usage"]["input_token_details"]["cached_tokens"] / tokens
                     )
 
+    def show_cached_share(self):
+        print(f"The engine had cached {np.median(self.cached_shares):.0%} of the median prompt.")
+
     async def send(self, kind, **fields):
         await self._socket.send(json.dumps({"type": kind} | fields))
 
@@ -242,7 +245,7 @@ def run():
         url = url.replace("http", "ws", 1).rstrip("/").removesuffix("/v1")
         url += f"/v1/realtime?model={os.environ.get('AVGATE_LIVE_MODEL', '')}"
         user = time_one_session(url, os.environ.get("AVGATE_API_KEY", "none"), sounds, speed=1)
-        print(f"The engine had cached {np.median(user.cached_shares):.0%} of the median prompt.")
+        user.show_cached_share()
         return
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
         # The context is Qwen3-Omni's on an H100. The stand-ins answer at once, and their time counts too.

@@ -1,7 +1,5 @@
 """One live session with a camera, on the full-size model and the real voice."""
 
-import statistics
-
 from benchmarks import live
 from tests.real import setup
 from tests.support.live import url_of
@@ -17,5 +15,4 @@ def voice():
 
 def time_a_session(gateway):
     user = live.time_one_session(url_of(gateway), gateway.key, live.questions(), live.FAST, PHRASE_TOKENS)
-    print(f"The engine had cached {statistics.median(user.cached_shares):.0%} of the median prompt.")
-    return user
+    user.show_cached_share()

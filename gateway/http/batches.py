@@ -14,10 +14,10 @@ from gateway.http.exchange import Exchange
 from gateway.http.paging import Page
 from gateway.storage.batches import Batch, BatchStore, Status
 from gateway.storage.disk import new_id
-from gateway.storage.threads import in_thread
 from gateway.storage.uploads import Quota, Store, not_found
 from gateway.tasks.batches import input_file
 from gateway.tenants.access import Caller
+from gateway.tenants.threads import in_thread
 
 _MAX_BODY_BYTES = 128 << 10
 _WINDOW_S = 24 * 3600

@@ -22,9 +22,9 @@ from gateway.http.exchange import Exchange
 from gateway.http.paging import Page
 from gateway.media.cache import Cache
 from gateway.media.spool import Spool
-from gateway.storage.threads import in_thread
 from gateway.storage.uploads import Quota, Record, Store, not_found
 from gateway.tenants.access import Caller, owner_of
+from gateway.tenants.threads import in_thread
 
 log = logging.getLogger("avgate")
 

@@ -20,7 +20,7 @@ from gateway.media.source import Origin, Source, content_key, upload_gone
 from gateway.media.spool import SMALL_BYTES
 from gateway.storage.uploads import Record
 from gateway.tenants.inflight import Intake
-from gateway.tenants.threads import thread_turn
+from gateway.tenants.threads import in_thread
 
 FILE_ID = re.compile(r"file[-_][A-Za-z0-9]{1,64}")
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]{1,15}):")
@@ -88,8 +88,7 @@ class Loader:
             limit = self.settings.max_inline_bytes.human_readable()
             raise too_large(f"Inline media is limited to {limit}. Upload it to /v1/files and send its id.")
         if payload.size > SMALL_BYTES:
-            async with thread_turn(source.owner):
-                fingerprint = source.owner + await asyncio.to_thread(payload.fingerprint)
+            fingerprint = source.owner + await in_thread(source.owner, payload.fingerprint)
         else:
             fingerprint = source.owner + payload.fingerprint()
         source.size += payload.size

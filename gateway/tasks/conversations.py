@@ -23,10 +23,9 @@ from gateway.media.source import Source
 from gateway.pipeline.call import Call
 from gateway.pipeline.request import Request
 from gateway.storage.responses import EVENTS, MEDIA_PREFIX, NoRoom, Reply, new_id
-from gateway.storage.threads import in_thread
 from gateway.storage.uploads import Quota, Store
 from gateway.tenants.access import Caller
-from gateway.tenants.threads import thread_turn
+from gateway.tenants.threads import in_thread, thread_turn
 
 log = logging.getLogger("avgate")
 

@@ -15,9 +15,9 @@ from gateway.http.front import PlainRoute
 from gateway.http.gemini.files import describe, origin
 from gateway.storage import resumable
 from gateway.storage.resumable import Session
-from gateway.storage.threads import in_thread
 from gateway.storage.uploads import Record, Store
 from gateway.tenants.access import Access, Caller
+from gateway.tenants.threads import in_thread
 
 _FILE_LIFETIME_S = 48 * 3600  # as Gemini's, so apps that were written for it never delete their files
 _MAX_START_BYTES = 16 << 10
